@@ -1,0 +1,1 @@
+"""The automaton as a layer, its parametrisations, and its value."""

@@ -1,0 +1,60 @@
+"""Checks that several packages make of their input, and the limits on size."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+
+MAX_CELLS = 2**28
+"""Entries in any one dense table: 1 GiB of float32."""
+
+MAX_STEPS = 50_000_000
+"""Steps in one set of trajectories."""
+
+MAX_NAMES = 100_000
+"""States, actions or observations of one process."""
+
+MAX_LEARNED_STATES = 512
+
+
+def check_discount(gamma: float) -> float:
+    if not isinstance(gamma, Real) or not 0 <= gamma < 1:
+        raise ValueError(
+            f"gamma is {gamma!r}, but an infinite-horizon value needs a discount below 1: "
+            "set gamma to at least 0 and less than 1, such as 0.95"
+        )
+    return float(gamma)
+
+
+def check_count(name: str, value: int, *, least: int = 1, most: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}")
+    if most is not None and value > most:
+        raise ValueError(f"{name} is {value:,}, past the limit of {most:,}")
+    return int(value)
+
+
+def check_cells(what: str, *shape: int, limit: int = MAX_CELLS) -> None:
+    """Refuse a table of this shape before it is allocated."""
+    cells = 1
+    for size in shape:
+        cells *= int(size)
+    if cells > limit:
+        sizes = " × ".join(f"{size:,}" for size in shape)
+        raise ValueError(f"{what} would hold {sizes} entries, past the limit of {limit:,}")
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
+def check_names(kind: str, names: Iterable[object] | None, count: int) -> tuple[str, ...]:
+    """`count` distinct names as text; by default, the indices."""
+    check_count(f"the number of {kind}", count, most=MAX_NAMES)
+    texts = tuple(str(name) for name in (range(count) if names is None else names))
+    if len(texts) != count:
+        raise ValueError(f"there are {count} {kind}, but {len(texts)} names for them")
+    commonest, uses = Counter(texts).most_common(1)[0]
+    if uses > 1:
+        raise ValueError(f"two {kind} are both named {commonest!r}; give each its own name")
+    return texts

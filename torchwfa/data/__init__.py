@@ -1,0 +1,1 @@
+"""Trajectories, and the strings of events that the automaton learns from."""

@@ -1,0 +1,178 @@
+"""Episodes of actions, rewards and observations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from torchwfa.checks import MAX_NAMES, MAX_STEPS, check_count, check_names
+
+MISSING = -1
+MAX_REWARD = 1e15
+
+
+class Trajectories:
+    """Episodes of a process. At each step an action is taken, earns a reward, and an observation follows.
+
+    Each of `actions`, `observations`, `rewards` and `probabilities` is an array [episodes, time], a list
+    of episodes of any lengths, or one flat array [steps], which `lengths` cuts into episodes.
+
+    Args:
+        actions: indices from 0, or names.
+        observations: what was seen *after* each action: indices (−1: missing) or names ("": missing).
+        rewards: what each action earned.
+        lengths: [episodes]. Past its length, a row of an [episodes, time] array is padding.
+        first_observations: [episodes], what was seen before the first action.
+        terminated: [episodes], whether the process ended there. By default each was only cut short.
+        probabilities: the logging policy's probability of each action that it took.
+        action_names, observation_names: the name of each index.
+
+    Attributes:
+        actions, observations: the names (str), by index.
+    """
+
+    def __init__(
+        self,
+        actions: ArrayLike,
+        observations: ArrayLike,
+        rewards: ArrayLike,
+        *,
+        lengths: ArrayLike | None = None,
+        first_observations: ArrayLike | None = None,
+        terminated: ArrayLike | None = None,
+        probabilities: ArrayLike | None = None,
+        action_names: Sequence[str] | None = None,
+        observation_names: Sequence[str] | None = None,
+    ) -> None:
+        flat_actions, self.lengths = _flatten("actions", actions, lengths)
+
+        def per_step(name: str, values: ArrayLike) -> NDArray:
+            flat, own_lengths = _flatten(name, values, lengths)
+            if not np.array_equal(own_lengths, self.lengths):
+                raise ValueError(f"{name} and actions differ in shape: each needs one entry for each step")
+            return flat
+
+        self.action, self.actions = _encode("actions", flat_actions, action_names)
+        self._require(self.action >= 0, "the action is missing or negative")
+
+        seen = per_step("observations", observations)
+        if first_observations is not None:
+            seen = np.concatenate([seen, self._per_episode("first_observations", first_observations)])
+        codes, self.observations = _encode("observations", seen, observation_names)
+        self.observation = codes[: self.num_steps]
+        self.first_observation = (
+            np.full(self.num_episodes, MISSING) if first_observations is None else codes[self.num_steps :]
+        )
+
+        self.reward = _numbers("rewards", per_step("rewards", rewards))
+        self._require(np.abs(self.reward) <= MAX_REWARD, f"the reward is NaN, infinite or past {MAX_REWARD:g}")
+
+        self.probability = None
+        if probabilities is not None:
+            self.probability = _numbers("probabilities", per_step("probabilities", probabilities))
+            self._require((self.probability > 0) & (self.probability <= 1), "the probability is not in (0, 1]")
+
+        flags = np.zeros(self.num_episodes) if terminated is None else self._per_episode("terminated", terminated)
+        if not np.isin(flags, (0, 1)).all():
+            raise ValueError("terminated must be true or false for each episode")
+        self.terminated = flags.astype(bool)
+
+    @property
+    def num_steps(self) -> int:
+        return len(self.action)
+
+    @property
+    def num_episodes(self) -> int:
+        return len(self.lengths)
+
+    def __repr__(self) -> str:
+        return (
+            f"Trajectories({self.num_episodes:,} episodes, {self.num_steps:,} steps, "
+            f"{len(self.actions)} actions, {len(self.observations)} observations)"
+        )
+
+    def _per_episode(self, name: str, values: ArrayLike) -> NDArray:
+        array = np.asarray(values)
+        if array.shape != self.lengths.shape:
+            raise ValueError(
+                f"{name} must have shape [{self.num_episodes}], one per episode; got {list(array.shape)}"
+            )
+        return array
+
+    def _require(self, holds: NDArray, fault: str) -> None:
+        """Name the first step [steps] at which a condition fails."""
+        if not holds.all():
+            ends, index = self.lengths.cumsum(), int(holds.argmin())
+            episode = int(np.searchsorted(ends, index, side="right"))
+            raise ValueError(f"episode {episode}, step {index - ends[episode] + self.lengths[episode]}: {fault}")
+
+
+def sorted_names(names: Iterable[str]) -> list[str]:
+    """Whole numbers by value, so that "2" comes before "10", then the rest alphabetically."""
+    return sorted(names, key=lambda name: (0, int(name), name) if _is_whole(name) else (1, 0, name))
+
+
+def _is_whole(name: str) -> bool:
+    return len(name) < 100 and name.removeprefix("-").isdecimal()
+
+
+def _flatten(name: str, values: Any, lengths: ArrayLike | None) -> tuple[NDArray, NDArray]:
+    """Any accepted layout → the values [steps] and the episodes' lengths."""
+    if isinstance(values, list | tuple) and values and np.ndim(values[0]) == 1:
+        rows = [np.asarray(row) for row in values]
+        widths = np.array([len(row) for row in rows])
+        flat = np.concatenate([row for row in rows if len(row)] or [np.empty(0)])
+    else:
+        array = np.asarray(values)
+        if array.ndim not in (1, 2):
+            raise ValueError(f"{name} must have shape [episodes, time] or [steps]; got {list(array.shape)}")
+        widths = np.full(len(array), array.shape[1]) if array.ndim == 2 else np.array([len(array)])
+        flat = array.reshape(-1)
+    if lengths is not None:
+        wanted = np.asarray(lengths)
+        if wanted.ndim != 1 or wanted.dtype.kind not in "iu":
+            raise ValueError("lengths must hold one whole number for each episode")
+        if len(wanted) == len(widths) and (wanted <= widths).all():
+            position = np.arange(len(flat)) - np.repeat(widths.cumsum() - widths, widths)
+            flat = flat[position < np.repeat(wanted, widths)]
+        elif len(widths) > 1 or wanted.sum() != len(flat):
+            raise ValueError(f"lengths does not fit {name}: give one per row, or lengths that add up to its size")
+        widths = wanted
+    if len(flat) == 0:
+        raise ValueError(f"there are no steps to learn from: {name} is empty")
+    check_count("the number of steps", len(flat), most=MAX_STEPS)
+    if widths.min() < 1:
+        raise ValueError(f"episode {widths.argmin()} has no steps; leave it out")
+    return flat, widths.astype(np.int64)
+
+
+def _encode(kind: str, values: NDArray, names: Sequence[str] | None) -> tuple[NDArray, tuple[str, ...]]:
+    """Indices or names → int32 indices, and the name of each."""
+    if values.dtype.kind in "OU":
+        if values.dtype.kind == "O":
+            values = np.array(["" if value is None or value != value else str(value) for value in values])
+        found, codes = np.unique(values, return_inverse=True)
+        known = [str(name) for name in (sorted_names(set(found) - {""}) or ["0"] if names is None else names)]
+        index = {"": MISSING} | {name: i for i, name in enumerate(known)}
+        if unknown := [name for name in found if name not in index]:
+            raise ValueError(f"{str(unknown[0])!r} is not among the names given for the {kind}")
+        codes = np.array([index[name] for name in found], dtype=np.int32)[codes]
+        return codes, check_names(kind, known, len(known))
+    if values.dtype.kind not in "biuf" or (values.dtype.kind == "f" and (values != np.rint(values)).any()):
+        raise ValueError(f"{kind} must be whole numbers or names; put real-valued readings into bins first")
+    stop = MAX_NAMES if names is None else len(names)
+    if values.min() < MISSING or values.max() >= stop:
+        wrong = values.min() if values.min() < MISSING else values.max()
+        raise ValueError(f"{kind} holds {wrong}, which is out of range: indices run from 0 to {stop - 1:,}")
+    count = max(int(values.max()) + 1, 1) if names is None else len(names)
+    return values.astype(np.int32), check_names(kind, names, count)
+
+
+def _numbers(name: str, values: NDArray) -> NDArray:
+    try:
+        return values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numbers: {error}") from None

@@ -1,0 +1,1 @@
+"""Known models, and a simulator for them."""

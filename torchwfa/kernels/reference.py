@@ -1,0 +1,31 @@
+"""The scan in plain torch: the definition that the fused kernel is tested against. Runs on any device."""
+
+import torch
+from torch import Tensor
+
+
+def scan(beta: Tensor, B: Tensor, x: Tensor, lengths: Tensor, every_step: bool) -> tuple[Tensor, Tensor]:
+    """See `torchwfa.kernels.scan`."""
+    state, log_scale = _normalise(beta)
+    states, log_scales = [state], [log_scale]
+    for t in range(x.shape[1]):
+        running = t < lengths
+        matrices = B.index_select(0, torch.where(running, x[:, t], 0))
+        moved, log_norm = _normalise(torch.bmm(state[:, None], matrices)[:, 0])
+        state = torch.where(running[:, None], moved, state)
+        log_scale = torch.where(running, log_scale + log_norm, log_scale)
+        if every_step:
+            states.append(state)
+            log_scales.append(log_scale)
+    if every_step:
+        return torch.stack(states, dim=1), torch.stack(log_scales, dim=1)
+    return state, log_scale
+
+
+def _normalise(state: Tensor) -> tuple[Tensor, Tensor]:
+    """[batch, k] → the state at L1 norm 1, and the log of its norm [batch]."""
+    norm = state.abs().sum(dim=1)
+    # Dividing a zero state by 1 leaves the step linear, so the gradient stays exact.
+    norm = torch.where(norm == 0, 1, norm)
+    widest = torch.float32 if state.is_mps else torch.float64
+    return state / norm[:, None], norm.to(widest).log()

@@ -1,0 +1,48 @@
+"""Plan on an automaton or a known model."""
+
+import math
+from numbers import Real
+
+from torchwfa.checks import check_choice, check_count, check_discount
+from torchwfa.envs.pomdp import POMDP
+from torchwfa.planning.agent import Agent
+from torchwfa.planning.dynamics import Dynamics
+from torchwfa.planning.greedy import plan_greedy
+from torchwfa.planning.point_based import plan_point_based
+
+PLANNERS = ("point_based", "greedy")
+
+# A few seconds of one core: a learned model's errors soon outweigh what more planning would gain.
+_DEFAULT_WORK = 6e9
+
+
+def solve(
+    pomdp: POMDP, seconds: float = 10, *, gamma: float | None = None, planner: str = "point_based", seed: int = 0
+) -> Agent:
+    """An agent for a known model. Planning stops when it has converged, or after `seconds`.
+
+    gamma is the model's own discount by default. planner is "point_based" or "greedy".
+    """
+    if gamma is None and pomdp.discount is None:
+        raise ValueError("this model gives no discount; pass gamma")
+    gamma = pomdp.discount if gamma is None else gamma
+    assert gamma is not None
+    return make_agent(Dynamics.of(pomdp), gamma, planner, seconds, seed)
+
+
+def check_planner(planner: str, seconds: float | None) -> None:
+    check_choice("planner", planner, PLANNERS)
+    if seconds is not None and not (isinstance(seconds, Real) and seconds > 0):
+        raise ValueError(f"the planner's seconds must be a number above 0; got {seconds!r}")
+
+
+def make_agent(dynamics: Dynamics, gamma: float, planner: str, seconds: float | None, seed: int) -> Agent:
+    """Without `seconds`, planning gets a fixed amount of work, so the same seed gives the same agent."""
+    gamma, seed = check_discount(gamma), check_count("seed", seed, least=0)
+    check_planner(planner, seconds)
+    if planner == "greedy":
+        plans = plan_greedy(dynamics, gamma)
+    else:
+        limit, work = (math.inf, _DEFAULT_WORK) if seconds is None else (seconds, math.inf)
+        plans = plan_point_based(dynamics, gamma, seed=seed, seconds=limit, work=work)
+    return Agent(dynamics, gamma, *plans)

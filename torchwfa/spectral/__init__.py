@@ -1,0 +1,1 @@
+"""Algorithm 1: from counts of windows, through an SVD, to an automaton."""

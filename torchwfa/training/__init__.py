@@ -1,0 +1,1 @@
+"""From trajectories to an agent: choosing the states, fine-tuning, and `fit`."""

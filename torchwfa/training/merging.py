@@ -1,0 +1,94 @@
+"""Which states the data cannot tell apart, and merging them."""
+
+import math
+
+import numpy as np
+import torch
+from numba import njit
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchwfa import kernels
+from torchwfa.automata.stochastic import Tables
+from torchwfa.data.strings import Alphabet, Strings
+
+_PART_STEPS = 25_000
+
+
+def merge_losses(tables: Tables, visits: Tensor, alphabet: Alphabet, strings: Strings) -> Tensor:
+    """The log-likelihood that merging each pair of states would lose, [k, k].
+
+    As in Petrov et al. (2006), a merge is priced at one position at a time, with the rest left as it is.
+    visits: [k], how often each state is occupied.
+    """
+    operators, shown = tables.event_operators(alphabet.events), tables.shown(alphabet.events)
+    shown_first = torch.cat([tables.first.T, torch.ones_like(tables.start)])
+    losses = np.zeros((tables.num_states,) * 2)
+    for part in strings.batches(_PART_STEPS):
+        back = (part.lengths[:, None] - 1 - torch.arange(part.symbols.shape[1])).clamp(min=0)
+        past, _ = kernels.scan(tables.starts()[part.starts], operators, part.symbols, part.lengths, every_step=True)
+        future, _ = kernels.scan(
+            torch.ones_like(visits), operators.mT, part.symbols.gather(1, back), part.lengths, every_step=True
+        )
+        arrays = (past, future, part.symbols, part.lengths, shown, shown_first[part.starts], visits + 1e-6)
+        _add_losses(*(array.contiguous().numpy() for array in arrays), losses)
+    return torch.from_numpy(losses + losses.T)
+
+
+def merge(counts: Tables, pairs: list[tuple[int, int]]) -> Tables:
+    """Add together the counts of each of these disjoint pairs of states."""
+    target = torch.arange(counts.num_states)
+    for kept, dropped in pairs:
+        target[dropped] = kept
+    members = torch.nn.functional.one_hot(target.unique(return_inverse=True)[1]).float()
+    return counts.mapped(rows=members, columns=members)
+
+
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+def _add_losses(
+    past: NDArray,  # [strings, time + 1, k]
+    future: NDArray,  # [strings, time + 1, k], counted from each string's end
+    symbols: NDArray,  # [strings, time]
+    lengths: NDArray,  # [strings]
+    shown: NDArray,  # [events, k]
+    shown_first: NDArray,  # [strings, k]
+    visits: NDArray,  # [k]
+    losses: NDArray,  # in and out: [k, k], each position counted in the row of the likelier state
+) -> None:
+    k = len(visits)
+    arriving, leaving, posterior = np.empty(k), np.empty(k), np.empty(k)
+    # Logarithms are slow, so ratios are multiplied up a few at a time.
+    ratios, pending, share = np.ones((k, k)), np.zeros(k, dtype=np.int64), np.empty((k, k))
+    for i in range(k):
+        for j in range(k):
+            share[i, j] = visits[i] / (visits[i] + visits[j])
+    for b in range(len(lengths)):
+        for t in range(lengths[b] + 1):
+            emitted, whole = shown[symbols[b, t - 1]] if t else shown_first[b], 1e-300
+            for i in range(k):
+                # What a state shows is part of what merging it changes.
+                arriving[i] = np.float64(past[b, t, i]) / emitted[i]
+                leaving[i] = np.float64(future[b, lengths[b] - t, i]) * emitted[i]
+                posterior[i] = arriving[i] * leaving[i]
+                whole += posterior[i]
+            for i in range(k):
+                if posterior[i] < 0.003 * whole:
+                    continue
+                own_arriving, own_leaving, own_posterior = arriving[i], leaving[i], posterior[i]
+                for j in range(k):
+                    moved = share[i, j] * (own_arriving + arriving[j]) - own_arriving
+                    ratio = min(max(1 + moved * (own_leaving - leaving[j]) / whole, 1e-8), 1e8)
+                    ratios[i, j] *= ratio if posterior[j] < own_posterior else 1.0
+                pending[i] += 1
+                if pending[i] == 32:
+                    _settle(ratios[i], losses[i])
+                    pending[i] = 0
+    for i in range(k):
+        _settle(ratios[i], losses[i])
+
+
+@njit(cache=True, nogil=True)
+def _settle(ratios: NDArray, losses: NDArray) -> None:
+    for j in range(len(ratios)):
+        losses[j] -= math.log(ratios[j])
+        ratios[j] = 1.0
