@@ -1,0 +1,36 @@
+defaults:
+  - _self_
+  - env: tiger
+  - init: svd
+  - model: stochastic
+  - planner: point_based
+  - trainer: default
+  - experiment: null
+
+seed: 0
+gamma: null # the environment's own discount, or 0.95 where it has none
+
+data: # what to sample, with the uniform policy, where there is a simulator
+  steps: 100000
+  episode_length: 100
+
+evaluation:
+  episodes: 4000
+
+hydra:
+  job:
+    name: torchwfa
+  run: # microseconds, so that runs started together keep their own results
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  sweep:
+    dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  job_logging:
+    formatters:
+      simple:
+        format: "%(asctime)s  %(message)s"
+        datefmt: "%H:%M:%S"
+    handlers:
+      file:
+        encoding: utf-8
+  help:
+    header: "torchwfa learns a weighted finite automaton from trajectories, and plans with it."

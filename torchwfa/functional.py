@@ -17,6 +17,10 @@ __all__ = ["forward", "penalty", "scan", "slog", "value"]
 _SQUARINGS = 10
 
 
+class DivergenceError(ValueError):
+    """ρ(γM) ≥ 1, so the automaton has no discounted value."""
+
+
 def scan(beta: Tensor, B: Tensor, x: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """States [batch, time + 1, k] and log scales [batch, time + 1] of every prefix.
 
@@ -103,7 +107,7 @@ def _check_convergence(step: Tensor) -> None:
         return
     radius = float(torch.linalg.eigvals(step.cpu().double()).abs().max())
     if radius >= limit:
-        raise ValueError(
+        raise DivergenceError(
             f"the discounted series diverges: the spectral radius of γM is {radius:.6g}, and must be "
             "below 1. Lower gamma, or train with ValueHead.penalty. For control, B must include "
             "the policy's probability of each action"

@@ -54,9 +54,13 @@ def load(path: PathLike, kind: str) -> dict[str, Any]:
             raise ValueError(f"{foreign}, or it is damaged or cut short{cause}") from error
     if not isinstance(stored, dict) or stored.get("format") != f"torchwfa.{kind}":
         raise ValueError(foreign)
-    if stored.get("version") != FORMAT_VERSION:
+    check_version(str(path), stored.get("version"))
+    return stored.get("content", {})
+
+
+def check_version(subject: str, version: object) -> None:
+    if version != FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format version {stored.get('version')}, and this torchwfa reads version "
-            f"{FORMAT_VERSION}. Upgrade torchwfa"
+            f"{subject} has format version {version}, and this torchwfa reads version {FORMAT_VERSION}. "
+            "Upgrade torchwfa"
         )
-    return stored["content"]

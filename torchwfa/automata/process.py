@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from torchwfa import functional
 from torchwfa.automata.wfa import WFA
 from torchwfa.checks import check_cells, check_count
 
@@ -64,6 +65,20 @@ class ProcessWFA(WFA, ABC):
     @abstractmethod
     def level_probabilities(self) -> Tensor:
         """[actions, k, levels]"""
+
+    @abstractmethod
+    def log_probabilities(self, states: Tensor, log_scale: Tensor, events: Events, symbols: Tensor) -> Tensor:
+        """log P(event | history, action), [batch, time], from the scan of those symbols [batch, time]."""
+
+    def scan_events(self, events: Events, starts: Tensor, symbols: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """`scan` for strings of events [batch, time], which begin in these rows [batch] of `starts()`."""
+        return functional.scan(self.starts()[starts], self.event_operators(events), symbols, lengths)
+
+    def beliefs(self, states: Tensor) -> Tensor:
+        """Scanned states [..., k], scaled to probability 1; or to 0, where they are too near 0 to say."""
+        mass = (states @ self.unit())[..., None]
+        known = mass.abs() > 1e-3
+        return states * known / torch.where(known, mass, 1)
 
     def rewards(self) -> Tensor:
         """R, [k, actions]."""

@@ -94,9 +94,14 @@ class StochasticWFA(ProcessWFA):
         self.emission[..., -1] = torch.tensor(LEAST_PROBABILITY).log()
 
     @classmethod
-    def from_tables(cls, tables: Tables, reward_levels: Tensor) -> StochasticWFA:
+    def blank(cls, num_observations: int, num_states: int, reward_levels: Tensor) -> StochasticWFA:
+        """One whose weights are about to be replaced, so it leaves the caller's random numbers alone."""
         with torch.random.fork_rng(devices=[]):
-            wfa = cls(len(reward_levels), tables.first.shape[1], tables.num_states, reward_levels=reward_levels)
+            return cls(len(reward_levels), num_observations, num_states, reward_levels=reward_levels)
+
+    @classmethod
+    def from_tables(cls, tables: Tables, reward_levels: Tensor) -> StochasticWFA:
+        wfa = cls.blank(tables.first.shape[1], tables.num_states, reward_levels)
         for name, table in tables.normalised()._asdict().items():
             setattr(wfa, name, nn.Parameter(table.log().contiguous()))
         return wfa
@@ -119,3 +124,7 @@ class StochasticWFA(ProcessWFA):
 
     def level_probabilities(self) -> Tensor:
         return self.tables().by_level().sum(dim=3)
+
+    def log_probabilities(self, states: Tensor, log_scale: Tensor, events: Events, symbols: Tensor) -> Tensor:
+        # No weight is negative, so the scale is the probability. The first observation goes with step 0.
+        return log_scale[:, 1:].diff(dim=1, prepend=torch.zeros_like(log_scale[:, :1]))

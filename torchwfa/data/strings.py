@@ -61,11 +61,11 @@ class Strings(NamedTuple):
 
     def head(self, steps: int) -> Strings:
         """The first strings: about this many steps, or all that there are."""
-        return self.take(slice(self._rows_for(steps)))
+        return self.take(slice(self.rows_for(steps)))
 
     def batches(self, steps: int) -> list[Strings]:
         """Near-equal parts, each of about this many steps or fewer."""
-        parts = -(-len(self.lengths) // self._rows_for(steps))
+        parts = -(-len(self.lengths) // self.rows_for(steps))
         return [Strings(*fields) for fields in zip(*(field.tensor_split(parts) for field in self), strict=True)]
 
     def shuffled(self, generator: torch.Generator) -> Strings:
@@ -73,11 +73,12 @@ class Strings(NamedTuple):
 
     def hold_out(self) -> tuple[Strings, Strings]:
         """Those to train on, and those to judge by. A lone string has to serve as both."""
-        held = self._rows_for(min(int(_HELD_OUT_SHARE * self.num_steps), _MOST_HELD_OUT_STEPS))
+        held = self.rows_for(min(int(_HELD_OUT_SHARE * self.num_steps), _MOST_HELD_OUT_STEPS))
         return self.take(slice(held, None)) if len(self.lengths) > 1 else self, self.take(slice(held))
 
-    def _rows_for(self, steps: int) -> int:
-        return max(1, steps * len(self.lengths) // self.num_steps)
+    def rows_for(self, steps: int) -> int:
+        """How many strings hold about this many steps."""
+        return min(len(self.lengths), max(1, steps * len(self.lengths) // self.num_steps))
 
 
 def encode(data: Trajectories) -> tuple[Alphabet, Strings]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
+from torchwfa.automata.process import ProcessWFA
 from torchwfa.automata.wfa import WFA
 from torchwfa.checks import check_cells, check_names
 from torchwfa.envs.pomdp import POMDP
@@ -20,6 +23,8 @@ from torchwfa.kernels.sparse import advance, parts
 _NEGLIGIBLE = 1e-200
 # A signed automaton's probabilities are differences, so small ones are noise.
 _SIGNED_NEGLIGIBLE = 1e-4
+# Learned weights this small are dropped, which makes planning several times as fast.
+_NEVER = 1e-9
 _DENSE_FIELDS = ("rewards", "unit", "starts", "typical")
 
 
@@ -53,6 +58,19 @@ class Dynamics:
         return cls(
             pomdp.actions, pomdp.observations, pomdp._operators, pomdp.R, np.ones(k), starts,
             typical=np.full(k, 1 / k), reward_range=(float(pomdp.R.min()), float(pomdp.R.max())),
+        )  # fmt: skip
+
+    @classmethod
+    @torch.no_grad()
+    def learned(cls, wfa: ProcessWFA, actions: Sequence[str], observations: Sequence[str]) -> Dynamics:
+        wfa = copy.deepcopy(wfa).cpu().double()
+        operators, starts, unit = wfa.operators().flatten(0, 2).numpy(), wfa.starts().numpy(), wfa.unit().numpy()
+        operators[np.abs(operators) < _NEVER] = 0
+        typical, rewards = starts[-1] / (starts[-1] @ unit), wfa.rewards().numpy()
+        reward_range = (float(wfa.reward_levels.min()), float(wfa.reward_levels.max()))
+        return cls(
+            tuple(actions), tuple(observations), sparse.csr_array(operators), rewards, unit,
+            starts[:-1] / (starts[-2] @ unit), typical, reward_range,
         )  # fmt: skip
 
     def to_stored(self) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def cluster_counts(hankel: Hankel, svd: SVD, k: int, rng: np.random.Generator) -
 
 def _count(indices: tuple[NDArray, ...], shape: tuple[int, ...]) -> torch.Tensor:
     counts = np.bincount(np.ravel_multi_index(indices, shape), minlength=int(np.prod(shape)))
-    return torch.from_numpy(counts.reshape(shape)).float()
+    return torch.from_numpy(counts.reshape(shape)).to(torch.get_default_dtype())
 
 
 def _k_means(points: NDArray, k: int, rng: np.random.Generator) -> NDArray:

@@ -40,7 +40,7 @@ def merge(counts: Tables, pairs: list[tuple[int, int]]) -> Tables:
     target = torch.arange(counts.num_states)
     for kept, dropped in pairs:
         target[dropped] = kept
-    members = torch.nn.functional.one_hot(target.unique(return_inverse=True)[1]).float()
+    members = torch.nn.functional.one_hot(target.unique(return_inverse=True)[1]).to(counts.start.dtype)
     return counts.mapped(rows=members, columns=members)
 
 

@@ -1,0 +1,2 @@
+name: signed
+states: null # one for each singular value above the noise

@@ -1,0 +1,118 @@
+"""Trajectory logs: one row for each step."""
+
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchwfa.data.trajectories import MAX_REWARD, MISSING, Trajectories, sorted_names
+from torchwfa.formats.table import Table
+from torchwfa.formats.tokens import is_number
+from torchwfa.storage import PathLike
+
+_OBSERVATIONS = ("observation", "next_observation")
+_FLAGS = ("terminated", "truncated")
+_COLUMNS = ("episode", "step", "action", "reward", "probability", *_OBSERVATIONS, *_FLAGS)
+_MOST_REAL_VALUES = 64
+
+
+def read_log(path: PathLike) -> Trajectories:
+    """Read a CSV or TSV log with the columns action, reward, and observation or next_observation.
+
+    It may also have episode, step, terminated, truncated and probability. A fault raises ValueError,
+    naming its line.
+    """
+    table = Table(Path(path), required=("action", "reward"))
+    _check_columns(table)
+    (action,), action_names = _categories(table, ["action"])
+    table.require(action != MISSING, "must name an action", "action")
+    (before, after), observation_names = _categories(table, list(_OBSERVATIONS))
+    reward = table.numbers("reward")
+    table.require(np.abs(reward) <= MAX_REWARD, f"is past the limit of {MAX_REWARD:g}", "reward")
+    terminated, truncated = map(table.flags, _FLAGS)
+    order, ends = _episodes(table, terminated | truncated)
+
+    # What was seen after one step is what was seen before the next.
+    rows, following = order[~ends], order[1:][~ends[:-1]]
+    agree = np.ones(len(table), dtype=bool)
+    agree[following] = (before[following] == after[rows]) | (np.minimum(before[following], after[rows]) == MISSING)
+    table.require(
+        agree, "is not the previous step's next_observation: is a row lost, or does an episode end unmarked?",
+        "observation",
+    )  # fmt: skip
+    after[rows] = np.maximum(after[rows], before[following])
+
+    probability = None
+    if "probability" in table.names:
+        probability = table.numbers("probability")
+        table.require((probability > 0) & (probability <= 1), "must be above 0 and at most 1", "probability")
+    return Trajectories(
+        action[order],
+        after[order],
+        reward[order],
+        lengths=np.diff(np.flatnonzero(ends), prepend=-1),
+        first_observations=before[order][np.roll(ends, 1)],
+        terminated=terminated[order][ends],
+        probabilities=None if probability is None else probability[order],
+        action_names=action_names,
+        observation_names=observation_names,
+    )
+
+
+def _check_columns(table: Table) -> None:
+    names = set(table.names) - {""}
+    if not names & set(_OBSERVATIONS):
+        found = ", ".join(table.names)
+        raise ValueError(f"{table.path} has no observation or next_observation column; it has {found}. Rename one")
+    if not len(table):
+        raise ValueError(f"{table.path} is empty: it has a header, but no steps")
+    if not names & set(_FLAGS) and (vague := names & {"done", "terminal"}):
+        raise ValueError(
+            f"{table.path}: rename the column {min(vague)} to terminated if the process really ends there, "
+            "or to truncated if it was only cut short"
+        )
+    if not names & {"episode", *_FLAGS} and (unused := names - set(_COLUMNS)):
+        warnings.warn(
+            f"{table.path} is read as one long episode. If one of its other columns "
+            f"({', '.join(sorted(unused))}) labels the episodes, rename it to episode",
+            stacklevel=3,
+        )
+
+
+def _categories(table: Table, columns: list[str]) -> tuple[list[NDArray], list[str]]:
+    """Each column [rows] as indices into their shared names. An empty cell or absent column is MISSING."""
+    absent = (np.zeros(len(table), dtype=np.int64), [""])
+    found = [table.labels(column) if column in table.names else absent for column in columns]
+    names = sorted_names({label for _, labels in found for label in labels} - {""})
+    subject = f"{table.path}: the {next(column for column in columns if column in table.names)} column"
+    if sum(is_number(name.replace(",", ".")) and not name.lstrip("+-").isdecimal() for name in names) > _MOST_REAL_VALUES:
+        raise ValueError(f"{subject} holds real numbers; put them into a few bins, and give each bin a name")
+    if len(names) > max(100, len(table) / 2):
+        raise ValueError(f"{subject} has {len(names):,} values in {len(table):,} rows, too many to learn from")
+    spellings = Counter(name.casefold() for name in names)
+    if alike := [name for name in names if spellings[name.casefold()] > 1]:
+        warnings.warn(f"{subject} has names that differ only in case, kept apart: {alike[:6]}", stacklevel=3)
+    index = {"": MISSING} | {name: i for i, name in enumerate(names)}
+    return [np.array([index[label] for label in labels])[codes] for codes, labels in found], names or ["0"]
+
+
+def _episodes(table: Table, flagged: NDArray) -> tuple[NDArray, NDArray]:
+    """The rows in order of episode and step [rows], and whether each, in that order, ends an episode."""
+    step = table.numbers("step") if "step" in table.names else np.arange(len(table))
+    if "episode" in table.names:
+        codes, labels = table.labels("episode")
+        table.require(np.array([bool(label) for label in labels])[codes], "must label the row's episode", "episode")
+        rank = {label: i for i, label in enumerate(sorted_names(labels))}
+        episode = np.array([rank[label] for label in labels])[codes]
+    elif len(np.unique(step)) < len(step):  # steps count within episodes, which the flags must then mark
+        episode = flagged.cumsum() - flagged
+    else:
+        episode = np.zeros(len(table), dtype=np.int64)
+    order = np.lexsort((step, episode))
+    goes_on = np.diff(episode[order]) == 0
+    distinct = np.ones(len(table), dtype=bool)
+    distinct[order[1:]] = ~goes_on | (np.diff(step[order]) > 0)
+    table.require(distinct, "occurs twice in one episode; give each episode its own label in an episode column", "step")
+    return order, flagged[order] | np.append(~goes_on, True)

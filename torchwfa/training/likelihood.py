@@ -1,0 +1,111 @@
+"""Raise the likelihood of stochastic weights: Adam to leave a plateau, and EM to settle."""
+
+import itertools
+import math
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from torchwfa import kernels
+from torchwfa.automata.stochastic import LEAST_PROBABILITY, Tables
+from torchwfa.data.strings import Alphabet, Strings
+
+_PART_STEPS = 50_000
+_ADAM_STEPS, _LEARNING_RATE = 200, 0.3
+# Imagined steps added to each distribution, so that nothing is impossible.
+_PRIOR_STRENGTH = 0.1
+
+
+class Likelihood:
+    """P(observations, reward levels | actions) of one set of strings.
+
+    Attributes:
+        work: multiplications so far, roughly. Unlike a clock, it reads the same on every run.
+    """
+
+    def __init__(self, alphabet: Alphabet, strings: Strings) -> None:
+        self.alphabet, self.strings = alphabet, strings
+        self.work = 0.0
+        self._parts = strings.batches(_PART_STEPS)
+        self._batches = itertools.cycle(strings.batches(batch_steps(strings)))
+        self._levels, self._shown = _shares(alphabet, strings)
+
+    def uninformed(self, k: int) -> Tables:
+        """The model in which the state makes no difference."""
+        num_observations = self.alphabet.num_observations
+        return Tables(
+            torch.full((2, k), 1 / k),
+            torch.full((k, num_observations), 1 / num_observations),
+            (self._levels / k).repeat_interleave(k, dim=1)[:, None].expand(-1, k, -1),
+            self._shown[:, None].expand(-1, k, -1),
+        )
+
+    def estimate(self, counts: Tables, strength: float | None = None) -> Tables:
+        """The M step: counts → probabilities."""
+        prior = self.uninformed(counts.num_states)
+        strength = strength or _PRIOR_STRENGTH
+        return Tables(*(own + strength * base for own, base in zip(counts, prior, strict=True))).normalised()
+
+    def optimism(self, counts: Tables) -> float:
+        """The log-likelihood that would be lost if each step were left out of the counts that predict it."""
+        total = 0.0
+        for own, base in zip(counts, self.uninformed(counts.num_states), strict=True):
+            own, base = own.double(), _PRIOR_STRENGTH * base + LEAST_PROBABILITY
+            others, whole = (own - 1).relu(), own.sum(dim=-1, keepdim=True)
+            kept = (others + base) / (whole - (own - others) + _PRIOR_STRENGTH)
+            total += float((own * ((own + base) / (whole + _PRIOR_STRENGTH) / kept).log()).sum())
+        return total
+
+    def expected_counts(self, tables: Tables) -> tuple[Tables, float]:
+        """The E step, and the log-likelihood. The expected count of a probability p is p · ∂ log L / ∂p."""
+        leaves, total = Tables(*(table.detach().requires_grad_() for table in tables)), 0.0
+        for part in self._parts:
+            log_likelihood = self.of(leaves, part)
+            log_likelihood.backward()
+            total += log_likelihood.item()
+        return Tables(*(leaf.detach() * leaf.grad for leaf in leaves)), total  # type: ignore[operator]
+
+    def ascend(self, tables: Tables) -> Tables:
+        """Adam on the logits, in small batches. Its even steps revive weights that EM would leave at 0."""
+        logits = [table.log().requires_grad_() for table in tables]
+        means, squares = ([torch.zeros_like(table) for table in logits] for _ in range(2))
+        steps = [torch.zeros(()) for _ in logits]
+        for step, batch in zip(range(_ADAM_STEPS), self._batches, strict=False):
+            current = Tables(*(table.softmax(dim=-1) + LEAST_PROBABILITY for table in logits))
+            grads = torch.autograd.grad(self.of(current, batch) / batch.num_steps, logits)
+            rate = _LEARNING_RATE * min(1, 2.5 * (1 - step / _ADAM_STEPS))
+            with torch.no_grad():
+                adam(
+                    logits, list(grads), means, squares, [], steps, fused=True, amsgrad=False,
+                    beta1=0.9, beta2=0.99, lr=rate, weight_decay=0, eps=1e-8, maximize=True,
+                )  # fmt: skip
+        return Tables(*(table.detach().softmax(dim=-1) for table in logits)).normalised()
+
+    def of(self, tables: Tables, strings: Strings) -> Tensor:
+        """The log-likelihood of any strings: a float64 scalar."""
+        self.spend(tables.num_states, strings)
+        starts, operators = tables.starts()[strings.starts], tables.event_operators(self.alphabet.events)
+        # No weight is negative, so the L1 norm is the probability.
+        return kernels.scan(starts, operators, strings.symbols, strings.lengths, every_step=False)[1].sum()
+
+    def spend(self, k: int, strings: Strings) -> None:
+        """Count one pass over the strings, with the tables that it builds and its fixed overheads."""
+        matrices = self.alphabet.num_events + 2 * self.alphabet.reward_levels.numel()
+        self.work += (strings.num_steps + 8 * matrices) * (k + 16) ** 2 + 5e6
+
+
+def batch_steps(strings: Strings) -> int:
+    """More data can support finer distinctions, which take quieter gradients to find."""
+    return int(min(20_000, max(5000, 16 * math.sqrt(strings.num_steps))))
+
+
+def _shares(alphabet: Alphabet, strings: Strings) -> tuple[Tensor, Tensor]:
+    """How often each action brings each level [actions, levels], and observation [actions, observations + 1]."""
+    counts = torch.bincount(strings.symbols[strings.mask()], minlength=alphabet.num_events) + 1.0
+    action, observation, level = alphabet.events
+    levels = torch.zeros(alphabet.reward_levels.shape).index_put_((action, level), counts, accumulate=True)
+    shown = torch.zeros(alphabet.num_actions, alphabet.num_observations + 2)
+    shown[:, :-2] = 1e-3  # any observation may follow, but only an action that has ended an episode can end one
+    shown = shown.index_put_((action, observation), counts, accumulate=True)[:, :-1]
+    return levels / levels.sum(dim=1, keepdim=True), shown / shown.sum(dim=1, keepdim=True)

@@ -1,0 +1,140 @@
+"""Fine-tuning as a LightningModule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor
+
+from torchwfa import storage
+from torchwfa.automata.process import ProcessWFA
+from torchwfa.automata.signed import SignedWFA
+from torchwfa.automata.stochastic import StochasticWFA
+from torchwfa.automata.value import ValueHead
+from torchwfa.planning.agent import Agent
+from torchwfa.planning.dynamics import Dynamics
+from torchwfa.planning.solve import make_agent
+from torchwfa.spectral.offsets import fit_reward_offsets
+from torchwfa.training.datamodule import Batch, TrajectoryDataModule
+from torchwfa.training.losses import losses
+from torchwfa.training.settings import Settings
+from torchwfa.training.start import initial_wfa, searched_wfa
+
+# A stochastic weight is a logit; a signed one is on the scale of a probability.
+_LEARNING_RATES = {"stochastic": 0.1, "signed": 0.002}
+_LEARNING_RATE_AFTER_SEARCH = 0.02
+_LARGEST_GRADIENT = 1.0
+
+
+class FineTuner(pl.LightningModule):
+    """Descends on the likelihood, on returns through the ValueHead, and on the spectral-radius penalty.
+
+    Make one with `from_data` or `load_from_checkpoint`; the constructor only makes room for the weights.
+    It logs `train_loss`, and `val_loss` with its parts `val_likelihood`, `val_returns` and `val_penalty`.
+
+    Attributes:
+        wfa: the automaton in training.
+        head: its ValueHead.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: str,
+        num_states: int,
+        actions: Sequence[str],
+        observations: Sequence[str],
+        reward_levels: Sequence[Sequence[float]],
+        gamma: float,
+        learning_rate: float,
+        returns_weight: float,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        self._names = (tuple(actions), tuple(observations))
+        self._learning_rate, self._returns_weight = learning_rate, returns_weight
+        self.head = ValueHead(gamma)
+        levels = torch.tensor(reward_levels, dtype=torch.float64)
+        self.wfa: ProcessWFA
+        if model == "signed":
+            self.wfa = SignedWFA(len(observations), num_states, levels)
+        else:
+            self.wfa = StochasticWFA.blank(len(observations), num_states, levels)
+
+    @classmethod
+    def from_data(cls, datamodule: TrajectoryDataModule, gamma: float = 0.95, **options: Any) -> FineTuner:
+        """Start where `fit` would. Takes its seed, num_states, model, init, search, learning_rate and
+        returns_weight."""
+        if unused := options.keys() & {"max_epochs", "accelerator", "planner", "planner_seconds"}:
+            raise TypeError(f"from_data does not take {min(unused)}: that is for your Trainer, or for to_agent")
+        settings, data = Settings(gamma=gamma, **options), (datamodule._alphabet, datamodule._train)
+        return cls._holding(searched_wfa(initial_wfa(*data, settings), *data, datamodule._held_out, settings), datamodule, settings)
+
+    @classmethod
+    def _holding(cls, wfa: ProcessWFA, datamodule: TrajectoryDataModule, settings: Settings) -> FineTuner:
+        default_rate = _LEARNING_RATE_AFTER_SEARCH if settings.searches else _LEARNING_RATES[settings.model]
+        # Plain Python values, so that checkpoints load without running code.
+        module = cls(
+            model=str(settings.model),
+            num_states=wfa.num_states,
+            actions=list(datamodule.actions),
+            observations=list(datamodule.observations),
+            reward_levels=wfa.reward_levels.tolist(),
+            gamma=float(settings.gamma),
+            learning_rate=float(default_rate if settings.learning_rate is None else settings.learning_rate),
+            returns_weight=float(settings.returns_weight),
+        )
+        module.wfa.load_state_dict(wfa.state_dict())
+        return module
+
+    def to_agent(self, planner: str = "point_based", *, seconds: float | None = None, seed: int = 0) -> Agent:
+        """Plan on the automaton as it stands."""
+        return make_agent(Dynamics.learned(self.wfa, *self._names), self.head.gamma, planner, seconds, seed)
+
+    def setup(self, stage: str) -> None:
+        data = self._datamodule()
+        levels = data._alphabet.reward_levels
+        if (data.actions, data.observations) != self._names or not levels.equal(self.wfa.reward_levels.cpu()):
+            raise ValueError("these trajectories have other actions, observations or rewards than the automaton")
+
+    def training_step(self, batch: Batch, _: int) -> Tensor:
+        loss = self._losses(batch)["loss"]
+        self.log("train_loss", loss, batch_size=len(batch[1].lengths))
+        return loss
+
+    def validation_step(self, batch: Batch, _: int) -> None:
+        named = {f"val_{name}": loss for name, loss in self._losses(batch).items()}
+        self.log_dict(named, batch_size=batch[1].num_steps, sync_dist=True)
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        # A signed state near probability 0 can give one batch an enormous gradient.
+        torch.nn.utils.clip_grad_norm_(self.parameters(), _LARGEST_GRADIENT)
+
+    def configure_optimizers(self) -> Any:
+        optimizer = torch.optim.Adam(self.parameters(), self._learning_rate, betas=(0.9, 0.99), fused=True)
+        scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.4, patience=0, threshold=0)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "monitor": "val_loss", "strict": False}}
+
+    def on_train_end(self) -> None:
+        data, device = self._datamodule(), self.device
+        fit_reward_offsets(self.wfa.cpu(), data._alphabet, data._train)
+        self.wfa.to(device)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["torchwfa_version"] = storage.FORMAT_VERSION
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        storage.check_version("this checkpoint", checkpoint.get("torchwfa_version"))
+
+    def _losses(self, batch: Batch) -> dict[str, Tensor]:
+        parts = losses(self.wfa, self.head, *batch)
+        return parts._asdict() | {"loss": parts.likelihood + self._returns_weight * parts.returns + parts.penalty}
+
+    def _datamodule(self) -> TrajectoryDataModule:
+        data = getattr(self.trainer, "datamodule", None)
+        if not isinstance(data, TrajectoryDataModule):
+            raise ValueError("give the Trainer a TrajectoryDataModule: trainer.fit(module, datamodule=...)")
+        return data

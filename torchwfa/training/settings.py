@@ -1,0 +1,60 @@
+"""Every choice that `fit` offers, checked before any work starts."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import torch
+
+from torchwfa.checks import check_choice, check_count, check_discount
+from torchwfa.planning.solve import check_planner
+from torchwfa.spectral.start import check_states
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """See `fit`."""
+
+    gamma: float = 0.95
+    seed: int = 0
+    num_states: int | None = None
+    model: str = "stochastic"
+    init: str = "svd"
+    search: bool = True
+    max_epochs: int = 20
+    learning_rate: float | None = None
+    returns_weight: float = 0.3
+    accelerator: str = "cpu"
+    planner: str = "point_based"
+    planner_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        check_discount(self.gamma)
+        check_count("seed", self.seed, least=0, most=2**63 - 1)
+        check_states(self.num_states)
+        check_choice("model", self.model, ("stochastic", "signed"))
+        check_choice("init", self.init, ("svd", "random"))
+        if not isinstance(self.search, bool):
+            raise ValueError(f"search must be true or false; got {self.search!r}")
+        check_count("max_epochs", self.max_epochs, least=0)
+        if self.learning_rate is not None:
+            check_weight("learning_rate", self.learning_rate)
+        check_weight("returns_weight", self.returns_weight)
+        check_choice("accelerator", self.accelerator, ("cpu", "cuda"))
+        if self.accelerator == "cuda" and not torch.cuda.is_available():
+            raise ValueError("accelerator is cuda, but torch sees no GPU; use cpu")
+        check_planner(self.planner, self.planner_seconds)
+
+    @property
+    def searches(self) -> bool:
+        """Signed weights have no states to merge: the singular values choose their number."""
+        return self.search and self.model == "stochastic"
+
+    def generator(self) -> torch.Generator:
+        return torch.Generator().manual_seed(int(self.seed))
+
+
+def check_weight(name: str, value: float) -> float:
+    if not isinstance(value, Real) or not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be a finite number, at least 0; got {value!r}")
+    return float(value)

@@ -1,0 +1,6 @@
+"""Learn a policy: `python train.py env=tiger`. Installed, the same command is `torchwfa`."""
+
+from torchwfa.cli import main
+
+if __name__ == "__main__":
+    main()
