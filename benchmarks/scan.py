@@ -7,7 +7,7 @@ import timeit
 
 import torch
 
-from torchwfa.automata.wfa import WFA
+from torchwfa import WFA
 
 BATCH, TIME = 256, 128
 TARGET = {16: 4, 64: 4}

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -57,7 +58,9 @@ def run(cfg: DictConfig) -> float:
     else:
         check_count("evaluation.episodes", cfg.evaluation.episodes, least=2)
         horizon(settings.gamma)
-        data = torchwfa.sample(pomdp, _whole(cfg.data.steps), episode_length=cfg.data.episode_length, seed=cfg.seed)
+        data = torchwfa.sample(
+            pomdp, _whole(cfg.data.steps), episode_length=cfg.data.episode_length, seed=cfg.seed
+        )
     log.info("Learning from %s steps in %s episodes", f"{data.num_steps:,}", f"{data.num_episodes:,}")
 
     from torchwfa.training.pipeline import run_pipeline  # Lightning is slow to import: check the input first
@@ -65,17 +68,22 @@ def run(cfg: DictConfig) -> float:
     agent, seconds = run_pipeline(data, settings)
     folder = Path(HydraConfig.get().runtime.output_dir)
     agent.save(folder / "agent.pt")
+    starts = agent.reset(data.num_episodes, torch.from_numpy(data.first_observation))
     metrics: dict[str, Any] = {
         "states": agent.num_states,
         "steps": data.num_steps,
         "gamma": agent.gamma,
-        "model_value": float(agent.value(agent.reset(data.num_episodes, data.first_observation)).mean()),
+        "model_value": float(agent.value(starts).mean()),
         "seconds": seconds,
     }
     if pomdp is not None:
         log.info("Evaluating on %s new episodes", f"{cfg.evaluation.episodes:,}")
         result = torchwfa.evaluate(agent, pomdp, episodes=cfg.evaluation.episodes, seed=cfg.seed + 1)
-        metrics |= {"return_mean": result.mean, "return_stderr": result.stderr, "random_return": result.random}
+        metrics |= {
+            "return_mean": result.mean,
+            "return_stderr": result.stderr,
+            "random_return": result.random,
+        }
     metrics["total_seconds"] = time.perf_counter() - began
     with atomic_write(folder / "metrics.json") as file:
         file.write(json.dumps(metrics, indent=2, allow_nan=False).encode() + b"\n")
@@ -124,7 +132,9 @@ def _summary(metrics: dict[str, Any], folder: Path) -> str:
             "Random policy": f"{metrics['random_return']:.4g}",
         }
     else:
-        rows = {"Model's value": f"{metrics['model_value']:.4g} (not measured: a model flatters its own policy)"}
+        rows = {
+            "Model's value": f"{metrics['model_value']:.4g} (not measured: a model flatters its own policy)"
+        }
     stages = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in metrics["seconds"].items())
     rows |= {
         "States": str(metrics["states"]),

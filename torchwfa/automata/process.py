@@ -70,7 +70,9 @@ class ProcessWFA(WFA, ABC):
     def log_probabilities(self, states: Tensor, log_scale: Tensor, events: Events, symbols: Tensor) -> Tensor:
         """log P(event | history, action), [batch, time], from the scan of those symbols [batch, time]."""
 
-    def scan_events(self, events: Events, starts: Tensor, symbols: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def scan_events(
+        self, events: Events, starts: Tensor, symbols: Tensor, lengths: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """`scan` for strings of events [batch, time], which begin in these rows [batch] of `starts()`."""
         return functional.scan(self.starts()[starts], self.event_operators(events), symbols, lengths)
 

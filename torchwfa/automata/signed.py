@@ -32,8 +32,9 @@ class SignedWFA(ProcessWFA):
     def load_weights(self, starts: Tensor, events: Events, operators: Tensor, unit: Tensor) -> None:
         """Take the values of `starts`, `event_operators` and `unit` on r ≤ k states. The rest stay idle."""
         r, read = len(unit), events.observation <= self.num_observations
-        self.matrices[(*(field[read] for field in events), slice(r), slice(r))] = operators[read].to(self.matrices)
-        self.occurs[tuple(field[read] for field in events)] = True
+        where = tuple(field[read] for field in events)
+        self.matrices[..., :r, :r][where] = operators[read].to(self.matrices)
+        self.occurs[where] = True
         # An event whose reading is always missing still needs some matrix to be the sum of.
         for action, level in zip(events.action[~read], events.level[~read], strict=True):
             self.occurs[action, 0, level] |= ~self.occurs[action, :-1, level].any()
@@ -78,5 +79,5 @@ class SignedWFA(ProcessWFA):
 
 
 def _with_missing(table: Tensor) -> Tensor:
-    """Add the observation that stands for any reading: [actions, observations + 1, …] → [actions, … + 2, …]."""
+    """Add the observation that stands for any reading, to [actions, observations + 1, …]."""
     return torch.cat([table, table[:, :-1].sum(dim=1, keepdim=True)], dim=1)

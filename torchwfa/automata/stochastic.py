@@ -37,7 +37,9 @@ class Tables(NamedTuple):
 
     def normalised(self) -> Tables:
         floored = (table.clamp(min=1e-20) for table in self)
-        return Tables(*((table / table.sum(-1, keepdim=True)).clamp(min=LEAST_PROBABILITY) for table in floored))
+        return Tables(
+            *((table / table.sum(-1, keepdim=True)).clamp(min=LEAST_PROBABILITY) for table in floored)
+        )
 
     def starts(self) -> Tensor:
         return torch.cat([self.first.T * self.start[0], self.start])
@@ -45,7 +47,9 @@ class Tables(NamedTuple):
     def shown(self, events: Events) -> Tensor:
         """[events, k]: the probability of each event's observation in each next state."""
         emission = torch.cat([self.emission, self.emission[..., :-1].sum(dim=2, keepdim=True)], dim=2)
-        return emission.mT.flatten(0, 1).index_select(0, events.action * emission.shape[2] + events.observation)
+        return emission.mT.flatten(0, 1).index_select(
+            0, events.action * emission.shape[2] + events.observation
+        )
 
     def event_operators(self, events: Events) -> Tensor:
         moves = self.by_level().transpose(1, 2)

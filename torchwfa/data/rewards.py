@@ -18,7 +18,8 @@ def reward_levels(action: NDArray, reward: NDArray, num_actions: int) -> tuple[N
         values, inverse, counts = np.unique(reward[steps], return_inverse=True, return_counts=True)
         if len(values) > _EXACT_LEVELS:
             cluster = _clusters(values, counts)
-            inverse, values = cluster[inverse], np.bincount(cluster, values * counts) / np.bincount(cluster, counts)
+            inverse = cluster[inverse]
+            values = np.bincount(cluster, values * counts) / np.bincount(cluster, counts)
         level[steps], means[a] = inverse, np.pad(values, (0, _EXACT_LEVELS - len(values)), mode="edge")
     return level, means[:, : level.max() + 1]
 

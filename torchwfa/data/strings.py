@@ -66,7 +66,9 @@ class Strings(NamedTuple):
     def batches(self, steps: int) -> list[Strings]:
         """Near-equal parts, each of about this many steps or fewer."""
         parts = -(-len(self.lengths) // self.rows_for(steps))
-        return [Strings(*fields) for fields in zip(*(field.tensor_split(parts) for field in self), strict=True)]
+        return [
+            Strings(*fields) for fields in zip(*(field.tensor_split(parts) for field in self), strict=True)
+        ]
 
     def shuffled(self, generator: torch.Generator) -> Strings:
         return self.take(torch.randperm(len(self.lengths), generator=generator))
@@ -79,6 +81,12 @@ class Strings(NamedTuple):
     def rows_for(self, steps: int) -> int:
         """How many strings hold about this many steps."""
         return min(len(self.lengths), max(1, steps * len(self.lengths) // self.num_steps))
+
+
+class Split(NamedTuple):
+    alphabet: Alphabet
+    train: Strings
+    held_out: Strings
 
 
 def encode(data: Trajectories) -> tuple[Alphabet, Strings]:
@@ -95,7 +103,9 @@ def encode(data: Trajectories) -> tuple[Alphabet, Strings]:
     observation = np.where(data.observation == MISSING, num_observations + 1, data.observation)
     observation[data.lengths.cumsum()[data.terminated] - 1] = num_observations
     shape = (num_actions, num_observations + 2, levels.shape[1])
-    found, symbols = np.unique(np.ravel_multi_index((data.action, observation, level), shape), return_inverse=True)
+    found, symbols = np.unique(
+        np.ravel_multi_index((data.action, observation, level), shape), return_inverse=True
+    )
     events = Events(*(torch.tensor(field) for field in np.unravel_index(found, shape)))
 
     # Without probabilities, the best guess is that the logger did not look at the history.

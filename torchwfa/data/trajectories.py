@@ -68,14 +68,20 @@ class Trajectories:
         )
 
         self.reward = _numbers("rewards", per_step("rewards", rewards))
-        self._require(np.abs(self.reward) <= MAX_REWARD, f"the reward is NaN, infinite or past {MAX_REWARD:g}")
+        self._require(
+            np.abs(self.reward) <= MAX_REWARD, f"the reward is NaN, infinite or past {MAX_REWARD:g}"
+        )
 
         self.probability = None
         if probabilities is not None:
             self.probability = _numbers("probabilities", per_step("probabilities", probabilities))
-            self._require((self.probability > 0) & (self.probability <= 1), "the probability is not in (0, 1]")
+            self._require(
+                (self.probability > 0) & (self.probability <= 1), "the probability is not in (0, 1]"
+            )
 
-        flags = np.zeros(self.num_episodes) if terminated is None else self._per_episode("terminated", terminated)
+        flags = (
+            np.zeros(self.num_episodes) if terminated is None else self._per_episode("terminated", terminated)
+        )
         if not np.isin(flags, (0, 1)).all():
             raise ValueError("terminated must be true or false for each episode")
         self.terminated = flags.astype(bool)
@@ -107,7 +113,9 @@ class Trajectories:
         if not holds.all():
             ends, index = self.lengths.cumsum(), int(holds.argmin())
             episode = int(np.searchsorted(ends, index, side="right"))
-            raise ValueError(f"episode {episode}, step {index - ends[episode] + self.lengths[episode]}: {fault}")
+            raise ValueError(
+                f"episode {episode}, step {index - ends[episode] + self.lengths[episode]}: {fault}"
+            )
 
 
 def sorted_names(names: Iterable[str]) -> list[str]:
@@ -139,7 +147,9 @@ def _flatten(name: str, values: Any, lengths: ArrayLike | None) -> tuple[NDArray
             position = np.arange(len(flat)) - np.repeat(widths.cumsum() - widths, widths)
             flat = flat[position < np.repeat(wanted, widths)]
         elif len(widths) > 1 or wanted.sum() != len(flat):
-            raise ValueError(f"lengths does not fit {name}: give one per row, or lengths that add up to its size")
+            raise ValueError(
+                f"lengths does not fit {name}: give one per row, or lengths that add up to its size"
+            )
         widths = wanted
     if len(flat) == 0:
         raise ValueError(f"there are no steps to learn from: {name} is empty")
@@ -159,8 +169,8 @@ def _encode(kind: str, values: NDArray, names: Sequence[str] | None) -> tuple[ND
         index = {"": MISSING} | {name: i for i, name in enumerate(known)}
         if unknown := [name for name in found if name not in index]:
             raise ValueError(f"{str(unknown[0])!r} is not among the names given for the {kind}")
-        codes = np.array([index[name] for name in found], dtype=np.int32)[codes]
-        return codes, check_names(kind, known, len(known))
+        indices = np.array([index[name] for name in found], dtype=np.int32)
+        return indices[codes], check_names(kind, known, len(known))
     if values.dtype.kind not in "biuf" or (values.dtype.kind == "f" and (values != np.rint(values)).any()):
         raise ValueError(f"{kind} must be whole numbers or names; put real-valued readings into bins first")
     stop = MAX_NAMES if names is None else len(names)

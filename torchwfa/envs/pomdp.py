@@ -48,7 +48,7 @@ class POMDP:
         self,
         start: ArrayLike,
         T: ArrayLike,
-        O: ArrayLike,  # noqa: E741
+        O: ArrayLike,
         R: ArrayLike | Callable[[NDArray, NDArray, NDArray, NDArray], ArrayLike],
         *,
         discount: float | None = None,
@@ -56,9 +56,15 @@ class POMDP:
         actions: Sequence[str] | None = None,
         observations: Sequence[str] | None = None,
     ) -> None:
-        self.start, self.T, self.O = distributions("start", start), distributions("T", T), distributions("O", O)
+        self.start = distributions("start", start)
+        self.T = distributions("T", T)
+        self.O = distributions("O", O)
         k = len(self.start)
-        if (self.start.ndim, self.O.ndim) != (1, 3) or self.T.shape != (*self.O.shape[:2], k) or len(self.T) != k:
+        if (
+            (self.start.ndim, self.O.ndim) != (1, 3)
+            or self.T.shape != (*self.O.shape[:2], k)
+            or len(self.T) != k
+        ):
             raise ValueError(
                 "start, T and O must have shapes [states], [states, actions, states] and [states, actions, "
                 f"observations]; got {list(self.start.shape)}, {list(self.T.shape)} and {list(self.O.shape)}"
@@ -128,7 +134,7 @@ def off_by_more_than_rounding(sums: NDArray) -> NDArray:
     return np.abs(sums - 1) > ROUNDING + 1e-12
 
 
-def _list_outcomes(T: NDArray, O: NDArray) -> Outcomes:  # noqa: E741
+def _list_outcomes(T: NDArray, O: NDArray) -> Outcomes:
     k, num_actions, num_observations = O.shape
     count = ((T > 0).sum(axis=0).T * (O > 0).sum(axis=2)).sum()
     check_cells("the list of this model's possible steps", count, limit=MAX_OUTCOMES)
@@ -136,4 +142,6 @@ def _list_outcomes(T: NDArray, O: NDArray) -> Outcomes:  # noqa: E741
     emissions = csr_array(O.reshape(k * num_actions, num_observations))
     seen = emissions[next_state * num_actions + action].tocoo()
     state, action, next_state = state[seen.row], action[seen.row], next_state[seen.row]
-    return Outcomes(state, action, next_state, seen.col.astype(np.int64), T[state, action, next_state] * seen.data)
+    return Outcomes(
+        state, action, next_state, seen.col.astype(np.int64), T[state, action, next_state] * seen.data
+    )

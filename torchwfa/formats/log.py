@@ -37,7 +37,9 @@ def read_log(path: PathLike) -> Trajectories:
     # What was seen after one step is what was seen before the next.
     rows, following = order[~ends], order[1:][~ends[:-1]]
     agree = np.ones(len(table), dtype=bool)
-    agree[following] = (before[following] == after[rows]) | (np.minimum(before[following], after[rows]) == MISSING)
+    agree[following] = (before[following] == after[rows]) | (
+        np.minimum(before[following], after[rows]) == MISSING
+    )
     table.require(
         agree, "is not the previous step's next_observation: is a row lost, or does an episode end unmarked?",
         "observation",
@@ -65,7 +67,9 @@ def _check_columns(table: Table) -> None:
     names = set(table.names) - {""}
     if not names & set(_OBSERVATIONS):
         found = ", ".join(table.names)
-        raise ValueError(f"{table.path} has no observation or next_observation column; it has {found}. Rename one")
+        raise ValueError(
+            f"{table.path} has no observation or next_observation column; it has {found}. Rename one"
+        )
     if not len(table):
         raise ValueError(f"{table.path} is empty: it has a header, but no steps")
     if not names & set(_FLAGS) and (vague := names & {"done", "terminal"}):
@@ -87,10 +91,15 @@ def _categories(table: Table, columns: list[str]) -> tuple[list[NDArray], list[s
     found = [table.labels(column) if column in table.names else absent for column in columns]
     names = sorted_names({label for _, labels in found for label in labels} - {""})
     subject = f"{table.path}: the {next(column for column in columns if column in table.names)} column"
-    if sum(is_number(name.replace(",", ".")) and not name.lstrip("+-").isdecimal() for name in names) > _MOST_REAL_VALUES:
+    if (
+        sum(is_number(name.replace(",", ".")) and not name.lstrip("+-").isdecimal() for name in names)
+        > _MOST_REAL_VALUES
+    ):
         raise ValueError(f"{subject} holds real numbers; put them into a few bins, and give each bin a name")
     if len(names) > max(100, len(table) / 2):
-        raise ValueError(f"{subject} has {len(names):,} values in {len(table):,} rows, too many to learn from")
+        raise ValueError(
+            f"{subject} has {len(names):,} values in {len(table):,} rows, too many to learn from"
+        )
     spellings = Counter(name.casefold() for name in names)
     if alike := [name for name in names if spellings[name.casefold()] > 1]:
         warnings.warn(f"{subject} has names that differ only in case, kept apart: {alike[:6]}", stacklevel=3)
@@ -103,7 +112,9 @@ def _episodes(table: Table, flagged: NDArray) -> tuple[NDArray, NDArray]:
     step = table.numbers("step") if "step" in table.names else np.arange(len(table))
     if "episode" in table.names:
         codes, labels = table.labels("episode")
-        table.require(np.array([bool(label) for label in labels])[codes], "must label the row's episode", "episode")
+        table.require(
+            np.array([bool(label) for label in labels])[codes], "must label the row's episode", "episode"
+        )
         rank = {label: i for i, label in enumerate(sorted_names(labels))}
         episode = np.array([rank[label] for label in labels])[codes]
     elif len(np.unique(step)) < len(step):  # steps count within episodes, which the flags must then mark
@@ -114,5 +125,7 @@ def _episodes(table: Table, flagged: NDArray) -> tuple[NDArray, NDArray]:
     goes_on = np.diff(episode[order]) == 0
     distinct = np.ones(len(table), dtype=bool)
     distinct[order[1:]] = ~goes_on | (np.diff(step[order]) > 0)
-    table.require(distinct, "occurs twice in one episode; give each episode its own label in an episode column", "step")
+    table.require(
+        distinct, "occurs twice in one episode; give each episode its own label in an episode column", "step"
+    )
     return order, flagged[order] | np.append(~goes_on, True)

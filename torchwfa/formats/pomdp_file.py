@@ -105,7 +105,9 @@ class _Reader:
             else:
                 self._read_names(key)
         if absent := [kind for kind in _KINDS if kind not in self.names]:
-            raise tokens.error(f"expected '{absent[0]}:' in the preamble, but found {describe(tokens.take())}")
+            raise tokens.error(
+                f"expected '{absent[0]}:' in the preamble, but found {describe(tokens.take())}"
+            )
 
     def _read_names(self, kind: str) -> None:
         words = self._words()
@@ -148,7 +150,9 @@ class _Reader:
             self.start = np.array(words, dtype=np.float64)
             if self.start.min() < 0 or off_by_more_than_rounding(self.start.sum()):
                 fault = "has a negative entry" if self.start.min() < 0 else f"sums to {self.start.sum():g}"
-                raise tokens.error(f"the start distribution {fault}", "; it must hold probabilities that sum to 1")
+                raise tokens.error(
+                    f"the start distribution {fault}", "; it must hold probabilities that sum to 1"
+                )
             return
         indices = [self._index("states", word) for word in words]
         if numbers and len(set(words)) < len(words):
@@ -166,7 +170,9 @@ class _Reader:
         word = tokens.take()
         if key not in _AXES:
             if key in (*_PREAMBLE, "start"):
-                raise tokens.error(f"{key} is out of place", ": the order is preamble, start, then T, O and R")
+                raise tokens.error(
+                    f"{key} is out of place", ": the order is preamble, start, then T, O and R"
+                )
             raise tokens.error(f"expected T:, O: or R:, but found {describe(word)}")
         line, axes = tokens.line, _AXES[key]
         index: Index = ()
@@ -193,7 +199,9 @@ class _Reader:
                 return self.start
             if tokens.accept("identity"):
                 if len(shape) != 2 or shape[0] != shape[1]:
-                    raise tokens.error(f"identity needs a square matrix, but this {key} has shape {list(shape)}")
+                    raise tokens.error(
+                        f"identity needs a square matrix, but this {key} has shape {list(shape)}"
+                    )
                 return np.eye(shape[0])
         values = np.empty(shape)
         holder = ("entry", "row", "matrix")[len(shape)]
@@ -214,7 +222,9 @@ class _Reader:
                 f"and state {list(self.names['states'])[state]}"
             )
             if line := int(self.last_set[key][action, state]):
-                raise self.tokens.error(f"{row} sums to {sums[action, state]:g}, not 1; it was last set", line=line)
+                raise self.tokens.error(
+                    f"{row} sums to {sums[action, state]:g}, not 1; it was last set", line=line
+                )
             raise self.tokens.error(f"{row} sums to 0: it is not set before the file ends")
 
     def _reward(self, state: NDArray, action: NDArray, next_state: NDArray, observation: NDArray) -> NDArray:

@@ -18,7 +18,9 @@ from torchwfa.formats.tokens import is_number
 MAX_FILE_BYTES = 2**32
 _SEPARATORS = ",;\t|"
 _HEAD_CHARACTERS, _HEAD_ROWS = 100_000, 100
-_FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(("", "0", "false", "f", "no", "n"), False)
+_FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(
+    ("", "0", "false", "f", "no", "n"), False
+)
 _NOT_A_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "<na>")
 _WHOLE = re.compile(r"([+-]?\d+)[.,]0{1,2}|([+-]?\d+)\.0{4,}|(0)\.000")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -37,7 +39,9 @@ class Table:
         check_count(f"the size of {path} in bytes", path.stat().st_size, least=0, most=MAX_FILE_BYTES)
         try:
             with path.open(encoding="utf-8-sig") as file:
-                self._separator, header_line, self.names = self._find_header(file.read(_HEAD_CHARACTERS), required)
+                self._separator, header_line, self.names = self._find_header(
+                    file.read(_HEAD_CHARACTERS), required
+                )
                 file.seek(0)
                 for _ in range(header_line - 1):
                     file.readline()
@@ -55,10 +59,14 @@ class Table:
 
         self._texts = [[text.strip() for text in frame[column].cat.categories] for column in frame]
         codes = [frame[column].cat.codes.to_numpy()[1:] for column in frame]
-        filled = [np.array([*map(bool, texts), False])[own] for texts, own in zip(self._texts, codes, strict=True)]
+        filled = [
+            np.array([*map(bool, texts), False])[own] for texts, own in zip(self._texts, codes, strict=True)
+        ]
         rows = np.flatnonzero(np.any(filled, axis=0))
         self._codes, self._lines = [own[rows] for own in codes], rows + header_line + 1
-        self.require(~filled[-1][rows], "there are more cells than headers; quote any cell that holds the separator")
+        self.require(
+            ~filled[-1][rows], "there are more cells than headers; quote any cell that holds the separator"
+        )
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -69,7 +77,9 @@ class Table:
             row, cell = int(holds.argmin()), ""
             if column is not None:
                 codes, texts = self._column(column)
-                cell = f"{column} {texts[codes[row]][:40]!r} " if texts[codes[row]] else f"the empty {column} "
+                cell = (
+                    f"{column} {texts[codes[row]][:40]!r} " if texts[codes[row]] else f"the empty {column} "
+                )
             raise ValueError(f"{self.path}, line {self._lines[row]}: {cell}{fault}")
 
     def labels(self, name: str) -> tuple[NDArray, list[str]]:
@@ -128,7 +138,9 @@ class Table:
         best = max(rows, key=lambda row: (len(set(required) & set(row[2])), len(row[2]) > 1))
         if absent := [name for name in required if name not in best[2]]:
             found = ", ".join(name[:40] for name in best[2][:20])
-            raise ValueError(f"{self.path} has no {absent[0]} column; line {best[1]} names: {found}. Rename one")
+            raise ValueError(
+                f"{self.path} has no {absent[0]} column; line {best[1]} names: {found}. Rename one"
+            )
         return best
 
 

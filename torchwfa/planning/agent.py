@@ -54,7 +54,7 @@ class Agent:
         return self._dynamics.to_wfa()
 
     def reset(self, batch_size: int = 1, observation: Tensor | None = None) -> Tensor:
-        """The state of `batch_size` new episodes. observation [batch]: what each showed first, if anything."""
+        """The state of new episodes. observation [batch]: what each showed first, if anything."""
         check_cells("the agent's state", check_count("batch_size", batch_size), self.num_states)
         first = np.full(batch_size, -1) if observation is None else self._observed(observation, batch_size)
         return torch.from_numpy(self._dynamics.start(first))
@@ -63,7 +63,9 @@ class Agent:
         """The best action for each episode: [batch] integers."""
         return self._vector_actions[self._best(state)[1]]
 
-    def update(self, state: Tensor, action: Tensor, observation: Tensor, reward: Tensor | None = None) -> Tensor:
+    def update(
+        self, state: Tensor, action: Tensor, observation: Tensor, reward: Tensor | None = None
+    ) -> Tensor:
         """The state after an action and the observation that followed: [batch] integers each.
 
         Observation −1 is missing or unknown. `reward` is not read: the agent plans to act without it.
@@ -103,7 +105,11 @@ class Agent:
         return _indices("observation", observation, batch_size, -1, len(self.observations))
 
     def _check_state(self, state: Tensor) -> None:
-        if not isinstance(state, Tensor) or state.shape[1:] != (self.num_states,) or state.dtype != torch.float64:
+        if (
+            not isinstance(state, Tensor)
+            or state.shape[1:] != (self.num_states,)
+            or state.dtype != torch.float64
+        ):
             raise ValueError("state must be what this agent's reset() or update() returned")
 
 
@@ -136,7 +142,9 @@ class Episode:
             return torch.tensor([known.index(str(observation))])
         if observation not in (None, ""):
             examples = ", ".join(known[:8])
-            warnings.warn(f"unknown observation {observation!r}, taken as missing (known: {examples})", stacklevel=3)
+            warnings.warn(
+                f"unknown observation {observation!r}, taken as missing (known: {examples})", stacklevel=3
+            )
         return torch.tensor([-1])
 
 
@@ -145,7 +153,9 @@ def load(path: storage.PathLike) -> Agent:
     content = storage.load(path, "agent")
     try:
         dynamics = Dynamics.from_stored(content["dynamics"])
-        return Agent(dynamics, content["gamma"], content["vectors"].numpy(), content["vector_actions"].numpy())
+        return Agent(
+            dynamics, content["gamma"], content["vectors"].numpy(), content["vector_actions"].numpy()
+        )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error!r}") from error
 

@@ -24,13 +24,13 @@ class Problem(NamedTuple):
 
 
 class Vectors(NamedTuple):
-    """A value function, max over i < count of b · values[i]. Each vector is the value of a plan."""
+    """A value function, max over i < size of b · values[i]. Each vector is the value of a plan."""
 
     values: NDArray  # [capacity, k]
     by_state: NDArray  # [k, capacity]: the same, laid out for scoring them all at once
     actions: NDArray  # [capacity]: each plan's first action
     used: NDArray  # [capacity]: whether it has been best anywhere since this was last cleared
-    count: NDArray  # [1]
+    size: NDArray  # [1]
 
 
 class Scratch(NamedTuple):
@@ -87,9 +87,13 @@ def _backup(problem: Problem, vectors: Vectors, scratch: Scratch, state: NDArray
         for symbol in range(action * num_observations, (action + 1) * num_observations):
             scratch.choice[symbol] = current
             if scratch.mass[symbol] > problem.negligible:
-                scratch.choice[symbol] = _best(vectors, scratch, scratch.successors[symbol], scratch.mass[symbol])
+                scratch.choice[symbol] = _best(
+                    vectors, scratch, scratch.successors[symbol], scratch.mass[symbol]
+                )
             if scratch.mass[symbol] != 0:
-                value += problem.gamma * _dot(scratch.successors[symbol], vectors.values[scratch.choice[symbol]])
+                value += problem.gamma * _dot(
+                    scratch.successors[symbol], vectors.values[scratch.choice[symbol]]
+                )
         if value > best_value:
             best_action, best_value = action, value
 
@@ -97,7 +101,7 @@ def _backup(problem: Problem, vectors: Vectors, scratch: Scratch, state: NDArray
     if not (gain > tolerance and best_value <= problem.ceiling):
         vectors.used[current] = True
         return 0.0
-    new = vectors.count[0]
+    new = vectors.size[0]
     vector = vectors.values[new]
     for i in range(k):
         vector[i] = problem.rewards[best_action, i]
@@ -112,7 +116,7 @@ def _backup(problem: Problem, vectors: Vectors, scratch: Scratch, state: NDArray
     for i in range(k):
         vectors.by_state[i, new] = vector[i]
     vectors.actions[new], vectors.used[new] = best_action, True
-    vectors.count[0] += 1
+    vectors.size[0] += 1
     return gain
 
 
@@ -127,9 +131,12 @@ def _expand(problem: Problem, scratch: Scratch, state: NDArray, first: int, stop
     for i in range(k):
         if state[i] != 0:
             for symbol in range(first, stop):
-                begin, end = np.uint32(problem.rows[symbol * k + i]), np.uint32(problem.rows[symbol * k + i + 1])
+                begin = np.uint32(problem.rows[symbol * k + i])
+                end = np.uint32(problem.rows[symbol * k + i + 1])
                 for entry in range(begin, end):
-                    scratch.successors[symbol, np.uint32(problem.columns[entry])] += state[i] * problem.weights[entry]
+                    scratch.successors[symbol, np.uint32(problem.columns[entry])] += (
+                        state[i] * problem.weights[entry]
+                    )
                 scratch.work[0] += 4 * (1 + np.int64(end - begin))
     for symbol in range(first, stop):
         scratch.mass[symbol] = _dot(scratch.successors[symbol], problem.unit)
@@ -139,7 +146,7 @@ def _expand(problem: Problem, scratch: Scratch, state: NDArray, first: int, stop
 @_compiled
 def _best(vectors: Vectors, scratch: Scratch, state: NDArray, mass: float) -> int:
     """The vector that is highest at a state of this mass; the newest, among equals."""
-    count, scores = vectors.count[0], scratch.scores
+    count, scores = vectors.size[0], scratch.scores
     for n in range(count):
         scores[n] = 0.0
     for i in range(len(state)):

@@ -25,6 +25,7 @@ _NEGLIGIBLE = 1e-200
 _SIGNED_NEGLIGIBLE = 1e-4
 # Learned weights this small are dropped, which makes planning several times as fast.
 _NEVER = 1e-9
+_IMAGINED_EPISODES = 4
 _DENSE_FIELDS = ("rewards", "unit", "starts", "typical")
 
 
@@ -62,15 +63,22 @@ class Dynamics:
 
     @classmethod
     @torch.no_grad()
-    def learned(cls, wfa: ProcessWFA, actions: Sequence[str], observations: Sequence[str]) -> Dynamics:
+    def learned(
+        cls, wfa: ProcessWFA, actions: Sequence[str], observations: Sequence[str], episodes: int
+    ) -> Dynamics:
+        """episodes: how many beginnings the automaton was fitted to."""
         wfa = copy.deepcopy(wfa).cpu().double()
-        operators, starts, unit = wfa.operators().flatten(0, 2).numpy(), wfa.starts().numpy(), wfa.unit().numpy()
+        operators, starts, unit = wfa.operators().numpy(), wfa.starts().numpy(), wfa.unit().numpy()
         operators[np.abs(operators) < _NEVER] = 0
-        typical, rewards = starts[-1] / (starts[-1] @ unit), wfa.rewards().numpy()
-        reward_range = (float(wfa.reward_levels.min()), float(wfa.reward_levels.max()))
+        typical = starts[-1] / (starts[-1] @ unit)
+        # A start fitted to few episodes is far too sure of itself, so it leans on a moment in mid-episode.
+        midway = np.vstack([(typical @ operators).mean(axis=0), typical])
+        trust = episodes / (episodes + _IMAGINED_EPISODES)
+        starts = trust * starts[:-1] / (starts[-2] @ unit) + (1 - trust) * midway
         return cls(
-            tuple(actions), tuple(observations), sparse.csr_array(operators), rewards, unit,
-            starts[:-1] / (starts[-2] @ unit), typical, reward_range,
+            tuple(actions), tuple(observations), sparse.csr_array(operators.reshape(-1, len(unit))),
+            wfa.rewards().numpy(), unit, starts, typical,
+            reward_range=(float(wfa.reward_levels.min()), float(wfa.reward_levels.max())),
         )  # fmt: skip
 
     def to_stored(self) -> dict[str, Any]:

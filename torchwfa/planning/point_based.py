@@ -30,14 +30,16 @@ def plan_point_based(
     rng = np.random.default_rng(seed)
     depth = min(_MAX_DEPTH, 2 + int(math.log(0.02) / math.log(max(gamma, 0.5))))
     problem = _problem(dynamics, gamma)
-    vectors = _vectors(*plan_greedy(dynamics, gamma), spare=2 * depth)
+    greedy = plan_greedy(dynamics, gamma)
+    vectors = _vectors(*greedy, spare=2 * depth)
     symbols, k = len(dynamics.actions) * len(dynamics.observations), dynamics.num_states
     scratch = backups.Scratch(
         np.zeros((symbols, k)), np.zeros(symbols), np.zeros(symbols, dtype=np.int64),
         np.zeros(len(vectors.values)), np.zeros((depth, k)), np.zeros(1),
     )  # fmt: skip
     starts, chances = _starts(dynamics)
-    backups.trial(problem, vectors, scratch, starts[0], np.zeros((1, 2)), 0.0)  # compile before the clock runs
+    # One backup, so that compiling is done before the clock runs.
+    backups.trial(problem, vectors, scratch, starts[0], np.zeros((1, 2)), 0.0)
     deadline = time.monotonic() + seconds
 
     for round_number in itertools.count():
@@ -46,7 +48,7 @@ def plan_point_based(
         vectors.used[:] = False
         for exploration in itertools.islice(itertools.cycle(_EXPLORATION), trials):
             if time.monotonic() > deadline or scratch.work[0] > work:
-                return _plans(vectors)
+                return _plans(vectors, *greedy)
             _make_room(vectors, depth)
             draws = rng.random((depth, 2))
             draws[:, 0] = np.minimum(draws[:, 0] / exploration, 1) if exploration else 1
@@ -55,13 +57,15 @@ def plan_point_based(
         _keep(vectors, vectors.used)
         if trials == _LONGEST_ROUND and gain / trials <= tolerance:
             break
-    return _plans(vectors)
+    return _plans(vectors, *greedy)
 
 
 def _problem(dynamics: Dynamics, gamma: float) -> backups.Problem:
     ceiling = max(dynamics.reward_range[1], 0) / (1 - gamma) if dynamics.signed else math.inf
     rewards = np.ascontiguousarray(dynamics.rewards.T)
-    return backups.Problem(*parts(dynamics.operators), rewards, dynamics.unit, gamma, dynamics.negligible, ceiling)
+    return backups.Problem(
+        *parts(dynamics.operators), rewards, dynamics.unit, gamma, dynamics.negligible, ceiling
+    )
 
 
 def _vectors(values: NDArray, actions: NDArray, spare: int) -> backups.Vectors:
@@ -84,7 +88,7 @@ def _starts(dynamics: Dynamics) -> tuple[NDArray, NDArray]:
 
 def _tolerance(vectors: backups.Vectors, starts: NDArray, dynamics: Dynamics) -> float:
     """The gain in value that is worth having. Precision is cheap while the vectors are few."""
-    count = vectors.count[0]
+    count = vectors.size[0]
     value = (vectors.values[:count] @ starts[-1]).max()
     spread = np.ptp(dynamics.reward_range) or abs(value) or 1.0
     return float(min(1e-4, 1e-9 * count**2) * (min(abs(value), spread) + 0.01 * spread))
@@ -92,7 +96,7 @@ def _tolerance(vectors: backups.Vectors, starts: NDArray, dynamics: Dynamics) ->
 
 def _make_room(vectors: backups.Vectors, needed: int) -> None:
     """If the store is nearly full, drop its older half, the unused vectors first."""
-    count = vectors.count[0]
+    count = vectors.size[0]
     if count + needed > len(vectors.values):
         kept = np.zeros(count, dtype=bool)
         kept[np.argsort(vectors.used[:count], kind="stable")[count // 2 :]] = True
@@ -100,13 +104,14 @@ def _make_room(vectors: backups.Vectors, needed: int) -> None:
 
 
 def _keep(vectors: backups.Vectors, wanted: NDArray) -> None:
-    kept = np.flatnonzero(wanted[: vectors.count[0]])
+    kept = np.flatnonzero(wanted[: vectors.size[0]])
     for field in (vectors.values, vectors.by_state.T, vectors.actions, vectors.used):
         field[: len(kept)] = field[kept]
-    vectors.count[0] = len(kept)
+    vectors.size[0] = len(kept)
 
 
-def _plans(vectors: backups.Vectors) -> tuple[NDArray, NDArray]:
-    """Newest first, so that the best-informed plan wins a tie."""
-    count = vectors.count[0]
-    return vectors.values[:count][::-1].copy(), vectors.actions[:count][::-1].copy()
+def _plans(vectors: backups.Vectors, greedy: NDArray, greedy_actions: NDArray) -> tuple[NDArray, NDArray]:
+    """Newest first, so that the best-informed plan wins a tie; the greedy ones serve where no trial went."""
+    newest_first = slice(vectors.size[0] - 1, None, -1)
+    values, actions = vectors.values[newest_first], vectors.actions[newest_first]
+    return np.concatenate([values, greedy]), np.concatenate([actions, greedy_actions])

@@ -17,7 +17,12 @@ _DEFAULT_WORK = 6e9
 
 
 def solve(
-    pomdp: POMDP, seconds: float = 10, *, gamma: float | None = None, planner: str = "point_based", seed: int = 0
+    pomdp: POMDP,
+    seconds: float = 10,
+    *,
+    gamma: float | None = None,
+    planner: str = "point_based",
+    seed: int = 0,
 ) -> Agent:
     """An agent for a known model. Planning stops when it has converged, or after `seconds`.
 

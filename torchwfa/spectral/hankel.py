@@ -15,10 +15,10 @@ _SHRINKAGE = 10
 
 
 class Hankel:
-    """H[u, v] = Σ_t [the past at t ends in u] · [the future at t begins with v], weighted to P(v | actions).
+    """H[u, v] = Σ_t [the past at t ends in u] · [the future at t begins with v].
 
-    Pasts and futures are 0 to 3 events long, and the empty one comes first. Rows and columns are
-    whitened: scaled by 1/√(count + c).
+    Pasts and futures are 0 to 3 events long, and the empty one comes first. Futures are weighted as if
+    their actions were uniform. Rows and columns are whitened: scaled by 1/√(count + c).
 
     Attributes:
         pasts: [positions, rows]. A string of n events has n + 1 positions.
@@ -57,12 +57,12 @@ class Hankel:
         return self.pasts.T @ self._usable.astype(float)
 
     def shifts(self, left: NDArray, right: NDArray) -> NDArray:
-        """leftᵀ H_σ right for each event, [events, k, k], where H_σ[u, v] = H[u, σv] is never built."""
+        """leftᵀ H_σ right for each event, [events, k, k], where H_σ[u, v] = H[u, σv] / Π is never built."""
         positions = np.flatnonzero(self._usable & (self._weight > 0))
         positions = positions[np.argsort(self._ahead[positions], kind="stable")]
         counts = np.bincount(self._ahead[positions], minlength=self.alphabet.num_events)
-        pasts, futures = self.pasts[positions], self.futures[positions + 1].multiply(self._weight[positions, None])
-        futures, ends = futures.tocsr(), counts.cumsum()
+        weights, ends = self.alphabet.num_actions * self._weight[positions, None], counts.cumsum()
+        pasts, futures = self.pasts[positions], self.futures[positions + 1].multiply(weights).tocsr()
         return np.stack(
             [(pasts[a:b] @ left).T @ (futures[a:b] @ right) for a, b in zip(ends - counts, ends, strict=True)]
         )
@@ -100,19 +100,24 @@ class Hankel:
     def _reading_weights(self) -> NDArray:
         """[steps]: 0 for a missing reading, and more than 1 for the others, to make up for it."""
         action, observation, _ = (field.numpy()[self.symbols] for field in self.alphabet.events)
-        missing, read = observation > self.alphabet.num_observations, observation < self.alphabet.num_observations
+        missing = observation > self.alphabet.num_observations
+        read = observation < self.alphabet.num_observations
         counted, size = self._usable[self.steps], self.alphabet.num_actions
-        rate = np.bincount(action, missing & counted, size) / np.bincount(action, read & counted, size).clip(min=1)
-        return np.where(read, 1 + rate[action], ~missing)
+        lost, kept = np.bincount(action, missing & counted, size), np.bincount(action, read & counted, size)
+        return np.where(read, 1 + (lost / kept.clip(min=1))[action], ~missing)
 
 
-def _windows(symbol: NDArray, weight: NDArray, room: NDArray, direction: int, longest: int) -> sparse.csr_array:
+def _windows(
+    symbol: NDArray, weight: NDArray, room: NDArray, direction: int, longest: int
+) -> sparse.csr_array:
     """Whitened indicators [positions, windows] of the common windows that run one way from each position.
 
     symbol, weight: [positions], those of the nearest event. room: [positions], how many events there are.
     """
     num_positions, base = len(symbol), symbol.max() + 1
-    positions, word, value = np.arange(num_positions), np.zeros(num_positions, dtype=np.int64), np.ones(num_positions)
+    positions = np.arange(num_positions)
+    word = np.zeros(num_positions, dtype=np.int64)
+    value = np.ones(num_positions)
     blocks = [_indicators(positions, word, value, num_positions)]
     for length in range(1, longest + 1):
         fits = room[positions] >= length
@@ -123,7 +128,9 @@ def _windows(symbol: NDArray, weight: NDArray, room: NDArray, direction: int, lo
         common[np.argsort(-counts, kind="stable")[:_MOST_WINDOWS]] = True
         common &= counts >= (_LEAST_COUNT if length > 1 else 1)
         kept = common[word]
-        positions, word, value = positions[kept], (common.cumsum() - 1)[word[kept]], (value * weight[newest])[kept]
+        positions = positions[kept]
+        word = (common.cumsum() - 1)[word[kept]]
+        value = (value * weight[newest])[kept]
         blocks.append(_indicators(positions, word, value, num_positions))
     return sparse.hstack(blocks, format="csr")
 

@@ -22,7 +22,9 @@ _NOISE_MARGIN = 1.05
 _LARGEST_RADIUS = 1 + 1e-4
 
 
-def spectral_init(data: Trajectories, num_states: int | None = None, method: str = "svd", *, seed: int = 0) -> WFA:
+def spectral_init(
+    data: Trajectories, num_states: int | None = None, method: str = "svd", *, seed: int = 0
+) -> WFA:
     """Algorithm 1: the signed automaton for g(h) = E[reward | h] · P(h) under the uniform policy.
 
     Symbols are action · len(data.observations) + observation. By default there is a state for each

@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import DataLoader, RandomSampler
 
 from torchwfa.checks import check_count
-from torchwfa.data.strings import Alphabet, Strings, encode
+from torchwfa.data.strings import Alphabet, Split, Strings, encode
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.training.likelihood import batch_steps
 
@@ -26,21 +26,22 @@ class TrajectoryDataModule(pl.LightningDataModule):
     def __init__(self, data: Trajectories, *, seed: int = 0) -> None:
         super().__init__()
         self._generator = torch.Generator().manual_seed(check_count("seed", seed, least=0, most=2**63 - 1))
-        self._alphabet, strings = encode(data)
-        self._train, self._held_out = strings.shuffled(self._generator).hold_out()
+        alphabet, strings = encode(data)
+        self._split = Split(alphabet, *strings.shuffled(self._generator).hold_out())
         self.actions, self.observations = data.actions, data.observations
 
     def train_dataloader(self) -> DataLoader:
-        size = self._train.rows_for(batch_steps(self._train))
-        rows = range(len(self._train.lengths))
+        train = self._split.train
+        size, rows = train.rows_for(batch_steps(train)), range(len(train.lengths))
         sampler = RandomSampler(rows, num_samples=size * _BATCHES_PER_EPOCH, generator=self._generator)
-        return self._loader(self._train, size, sampler)
+        return self._loader(train, size, sampler)
 
     def val_dataloader(self) -> DataLoader:
-        return self._loader(self._held_out, self._held_out.rows_for(_HELD_OUT_BATCH_STEPS), None)
+        held_out = self._split.held_out
+        return self._loader(held_out, held_out.rows_for(_HELD_OUT_BATCH_STEPS), None)
 
     def _loader(self, strings: Strings, size: int, sampler: RandomSampler | None) -> DataLoader:
-        rows, collate = range(len(strings.lengths)), partial(_collate, self._alphabet, strings)
+        rows, collate = range(len(strings.lengths)), partial(_collate, self._split.alphabet, strings)
         return DataLoader(rows, size, sampler=sampler, collate_fn=collate, generator=self._generator)  # type: ignore[arg-type]
 
 

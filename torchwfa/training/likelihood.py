@@ -41,10 +41,9 @@ class Likelihood:
             self._shown[:, None].expand(-1, k, -1),
         )
 
-    def estimate(self, counts: Tables, strength: float | None = None) -> Tables:
+    def estimate(self, counts: Tables, strength: float = _PRIOR_STRENGTH) -> Tables:
         """The M step: counts → probabilities."""
         prior = self.uninformed(counts.num_states)
-        strength = strength or _PRIOR_STRENGTH
         return Tables(*(own + strength * base for own, base in zip(counts, prior, strict=True))).normalised()
 
     def optimism(self, counts: Tables) -> float:
@@ -101,11 +100,12 @@ def batch_steps(strings: Strings) -> int:
 
 
 def _shares(alphabet: Alphabet, strings: Strings) -> tuple[Tensor, Tensor]:
-    """How often each action brings each level [actions, levels], and observation [actions, observations + 1]."""
+    """How often each action brings each level and observation: [actions, levels] and [actions, … + 1]."""
     counts = torch.bincount(strings.symbols[strings.mask()], minlength=alphabet.num_events) + 1.0
     action, observation, level = alphabet.events
     levels = torch.zeros(alphabet.reward_levels.shape).index_put_((action, level), counts, accumulate=True)
     shown = torch.zeros(alphabet.num_actions, alphabet.num_observations + 2)
-    shown[:, :-2] = 1e-3  # any observation may follow, but only an action that has ended an episode can end one
+    # Any observation may follow, but only an action that has ended an episode can end one.
+    shown[:, :-2] = 1e-3
     shown = shown.index_put_((action, observation), counts, accumulate=True)[:, :-1]
     return levels / levels.sum(dim=1, keepdim=True), shown / shown.sum(dim=1, keepdim=True)

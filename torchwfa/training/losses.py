@@ -32,7 +32,9 @@ def losses(wfa: ProcessWFA, head: ValueHead, alphabet: Alphabet, strings: String
     except DivergenceError:
         # There is no value to fit until the penalty has pulled the automaton back.
         return Losses(likelihood, torch.ones_like(likelihood), penalty)
-    return Losses(likelihood, _returns_loss(wfa, omega, head.gamma, wfa.beliefs(states), alphabet, strings), penalty)
+    return Losses(
+        likelihood, _returns_loss(wfa, omega, head.gamma, wfa.beliefs(states), alphabet, strings), penalty
+    )
 
 
 def _returns_loss(

@@ -26,7 +26,9 @@ def merge_losses(tables: Tables, visits: Tensor, alphabet: Alphabet, strings: St
     losses = np.zeros((tables.num_states,) * 2)
     for part in strings.batches(_PART_STEPS):
         back = (part.lengths[:, None] - 1 - torch.arange(part.symbols.shape[1])).clamp(min=0)
-        past, _ = kernels.scan(tables.starts()[part.starts], operators, part.symbols, part.lengths, every_step=True)
+        past, _ = kernels.scan(
+            tables.starts()[part.starts], operators, part.symbols, part.lengths, every_step=True
+        )
         future, _ = kernels.scan(
             torch.ones_like(visits), operators.mT, part.symbols.gather(1, back), part.lengths, every_step=True
         )

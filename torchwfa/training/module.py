@@ -48,13 +48,14 @@ class FineTuner(pl.LightningModule):
         actions: Sequence[str],
         observations: Sequence[str],
         reward_levels: Sequence[Sequence[float]],
+        episodes: int,
         gamma: float,
         learning_rate: float,
         returns_weight: float,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
-        self._names = (tuple(actions), tuple(observations))
+        self._names, self._episodes = (tuple(actions), tuple(observations)), episodes
         self._learning_rate, self._returns_weight = learning_rate, returns_weight
         self.head = ValueHead(gamma)
         levels = torch.tensor(reward_levels, dtype=torch.float64)
@@ -65,13 +66,26 @@ class FineTuner(pl.LightningModule):
             self.wfa = StochasticWFA.blank(len(observations), num_states, levels)
 
     @classmethod
-    def from_data(cls, datamodule: TrajectoryDataModule, gamma: float = 0.95, **options: Any) -> FineTuner:
-        """Start where `fit` would. Takes its seed, num_states, model, init, search, learning_rate and
-        returns_weight."""
-        if unused := options.keys() & {"max_epochs", "accelerator", "planner", "planner_seconds"}:
-            raise TypeError(f"from_data does not take {min(unused)}: that is for your Trainer, or for to_agent")
-        settings, data = Settings(gamma=gamma, **options), (datamodule._alphabet, datamodule._train)
-        return cls._holding(searched_wfa(initial_wfa(*data, settings), *data, datamodule._held_out, settings), datamodule, settings)
+    def from_data(
+        cls,
+        datamodule: TrajectoryDataModule,
+        gamma: float = Settings.gamma,
+        seed: int = Settings.seed,
+        *,
+        num_states: int | None = Settings.num_states,
+        model: str = Settings.model,
+        init: str = Settings.init,
+        search: bool = Settings.search,
+        learning_rate: float | None = Settings.learning_rate,
+        returns_weight: float = Settings.returns_weight,
+    ) -> FineTuner:
+        """Begin where the fine-tuning in `fit` begins. The arguments mean what they do there."""
+        settings = Settings(
+            gamma=gamma, seed=seed, num_states=num_states, model=model, init=init, search=search,
+            learning_rate=learning_rate, returns_weight=returns_weight,
+        )  # fmt: skip
+        split = datamodule._split
+        return cls._holding(searched_wfa(initial_wfa(split, settings), split, settings), datamodule, settings)
 
     @classmethod
     def _holding(cls, wfa: ProcessWFA, datamodule: TrajectoryDataModule, settings: Settings) -> FineTuner:
@@ -83,6 +97,7 @@ class FineTuner(pl.LightningModule):
             actions=list(datamodule.actions),
             observations=list(datamodule.observations),
             reward_levels=wfa.reward_levels.tolist(),
+            episodes=int((datamodule._split.train.starts <= wfa.num_observations).sum()),
             gamma=float(settings.gamma),
             learning_rate=float(default_rate if settings.learning_rate is None else settings.learning_rate),
             returns_weight=float(settings.returns_weight),
@@ -92,13 +107,14 @@ class FineTuner(pl.LightningModule):
 
     def to_agent(self, planner: str = "point_based", *, seconds: float | None = None, seed: int = 0) -> Agent:
         """Plan on the automaton as it stands."""
-        return make_agent(Dynamics.learned(self.wfa, *self._names), self.head.gamma, planner, seconds, seed)
+        dynamics = Dynamics.learned(self.wfa, *self._names, self._episodes)
+        return make_agent(dynamics, self.head.gamma, planner, seconds, seed)
 
     def setup(self, stage: str) -> None:
         data = self._datamodule()
-        levels = data._alphabet.reward_levels
+        levels = data._split.alphabet.reward_levels
         if (data.actions, data.observations) != self._names or not levels.equal(self.wfa.reward_levels.cpu()):
-            raise ValueError("these trajectories have other actions, observations or rewards than the automaton")
+            raise ValueError("this data has other actions, observations or rewards than the automaton")
 
     def training_step(self, batch: Batch, _: int) -> Tensor:
         loss = self._losses(batch)["loss"]
@@ -116,11 +132,14 @@ class FineTuner(pl.LightningModule):
     def configure_optimizers(self) -> Any:
         optimizer = torch.optim.Adam(self.parameters(), self._learning_rate, betas=(0.9, 0.99), fused=True)
         scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.4, patience=0, threshold=0)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "monitor": "val_loss", "strict": False}}
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": {"scheduler": scheduler, "monitor": "val_loss", "strict": False},
+        }
 
     def on_train_end(self) -> None:
-        data, device = self._datamodule(), self.device
-        fit_reward_offsets(self.wfa.cpu(), data._alphabet, data._train)
+        split, device = self._datamodule()._split, self.device
+        fit_reward_offsets(self.wfa.cpu(), split.alphabet, split.train)
         self.wfa.to(device)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -131,7 +150,9 @@ class FineTuner(pl.LightningModule):
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
         parts = losses(self.wfa, self.head, *batch)
-        return parts._asdict() | {"loss": parts.likelihood + self._returns_weight * parts.returns + parts.penalty}
+        return parts._asdict() | {
+            "loss": parts.likelihood + self._returns_weight * parts.returns + parts.penalty
+        }
 
     def _datamodule(self) -> TrajectoryDataModule:
         data = getattr(self.trainer, "datamodule", None)

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from typing import Any
 
 import torch
 
@@ -17,22 +16,42 @@ from torchwfa.training.start import initial_wfa, searched_wfa
 log = logging.getLogger(__name__)
 
 
-def fit(data: Trajectories, gamma: float = 0.95, seed: int = 0, **options: Any) -> Agent:
+def fit(
+    data: Trajectories,
+    gamma: float = Settings.gamma,
+    seed: int = Settings.seed,
+    *,
+    num_states: int | None = Settings.num_states,
+    model: str = Settings.model,
+    init: str = Settings.init,
+    search: bool = Settings.search,
+    max_epochs: int = Settings.max_epochs,
+    learning_rate: float | None = Settings.learning_rate,
+    returns_weight: float = Settings.returns_weight,
+    accelerator: str = Settings.accelerator,
+    planner: str = Settings.planner,
+    planner_seconds: float | None = Settings.planner_seconds,
+) -> Agent:
     """Learn an automaton from trajectories, and plan with it. The same seed gives the same agent.
 
-    Options, with their defaults:
-        num_states=None: chosen from the data.
-        model="stochastic": or "signed".
-        init="svd": or "random".
-        search=True: grow and merge the states of a stochastic model before fine-tuning.
-        max_epochs=20: of fine-tuning, 20 batches each; it stops sooner on held-out episodes. 0 skips it.
-        learning_rate=None: chosen to suit the model.
-        returns_weight=0.3: the weight of the returns in the loss, beside the likelihood's 1.
-        accelerator="cpu": or "cuda", for fine-tuning.
-        planner="point_based": or "greedy".
-        planner_seconds=None: a time limit, in place of the default fixed amount of work.
+    Args:
+        num_states: by default, chosen from the data.
+        model: "stochastic" or "signed" weights.
+        init: "svd" or "random".
+        search: whether to grow and merge the states of a stochastic model before fine-tuning.
+        max_epochs: of fine-tuning, 20 batches each; it stops sooner on held-out episodes. 0 skips it.
+        learning_rate: by default, chosen to suit the model.
+        returns_weight: the weight of the returns in the loss, beside the likelihood's 1.
+        accelerator: "cpu" or "cuda", for fine-tuning.
+        planner: "point_based" or "greedy".
+        planner_seconds: a time limit, in place of the default fixed amount of work.
     """
-    return run_pipeline(data, Settings(gamma=gamma, seed=seed, **options))[0]
+    settings = Settings(
+        gamma=gamma, seed=seed, num_states=num_states, model=model, init=init, search=search,
+        max_epochs=max_epochs, learning_rate=learning_rate, returns_weight=returns_weight,
+        accelerator=accelerator, planner=planner, planner_seconds=planner_seconds,
+    )  # fmt: skip
+    return run_pipeline(data, settings)[0]
 
 
 @torch.enable_grad()
@@ -40,10 +59,10 @@ def run_pipeline(data: Trajectories, settings: Settings) -> tuple[Agent, dict[st
     """The agent, and the seconds that each stage took."""
     began = time.perf_counter()
     datamodule = TrajectoryDataModule(data, seed=settings.seed)
-    wfa = initial_wfa(datamodule._alphabet, datamodule._train, settings)
+    wfa = initial_wfa(datamodule._split, settings)
     initialised = time.perf_counter()
 
-    wfa = searched_wfa(wfa, datamodule._alphabet, datamodule._train, datamodule._held_out, settings)
+    wfa = searched_wfa(wfa, datamodule._split, settings)
     module = FineTuner._holding(wfa, datamodule, settings)
     if settings.max_epochs:
         finetune(module, datamodule, settings)
@@ -51,4 +70,8 @@ def run_pipeline(data: Trajectories, settings: Settings) -> tuple[Agent, dict[st
 
     log.info("Planning on %d states", wfa.num_states)
     agent = module.to_agent(settings.planner, seconds=settings.planner_seconds, seed=settings.seed)
-    return agent, {"init": initialised - began, "finetune": tuned - initialised, "plan": time.perf_counter() - tuned}
+    return agent, {
+        "init": initialised - began,
+        "finetune": tuned - initialised,
+        "plan": time.perf_counter() - tuned,
+    }

@@ -18,10 +18,13 @@ log = logging.getLogger(__name__)
 ROOMY = 16
 """Spare states smooth the way out of a poor optimum, and up to this many cost next to nothing."""
 
+# The optimism of the counts understates that of the fit, which also chose the states that they count.
+_OPTIMISM_FACTOR = 1.5
 # In nats of log-likelihood.
-_PRICE_OF_A_WEIGHT, _PRICE_OF_A_STATE, _CLEAR_GAIN = 1.5, 5.0, 20.0
+_PRICE_OF_A_STATE, _CLEAR_GAIN, _SETTLED = 5.0, 20.0, 0.1
+_EM_STEPS_AFTER_ADAM, _EM_STEPS_AFTER_MERGE, _EM_STEPS_AT_END = 8, 20, 30
+_MOMENTUM = 0.8
 _SMOOTHING = (0.1, 0.3, 1.0, 3.0)
-_MOMENTUM, _SETTLED, _S1, _S2 = 0.8, 0.1, 8, 20
 _TRIES = 2
 _WORK_FOR_100_000_STEPS = 1e11
 _LEAK = 0.02
@@ -29,6 +32,8 @@ _MERGE_SAMPLE = 200_000
 
 
 class _Candidate(NamedTuple):
+    """A fitted automaton. Its score estimates the log-likelihood that it would have on new data."""
+
     tables: Tables
     counts: Tables
     log_likelihood: float
@@ -43,14 +48,22 @@ class _Candidate(NamedTuple):
         return self.tables.num_states
 
 
-def search_states(likelihood: Likelihood, held_out: Strings, start: Tables, num_states: int | None, generator: torch.Generator) -> Tables:
+def search_states(
+    likelihood: Likelihood,
+    held_out: Strings,
+    start: Tables,
+    num_states: int | None,
+    generator: torch.Generator,
+) -> Tables:
     """The best automaton found from this start; with `num_states`, brought to exactly that size."""
     budget = _WORK_FOR_100_000_STEPS * math.sqrt(max(1, likelihood.strings.num_steps / 1e5))
 
     def validated(candidate: _Candidate) -> tuple[float, Tables]:
         """The candidate, smoothed as much as suits the held-out strings, and their log-likelihood."""
         options = [likelihood.estimate(candidate.counts, strength) for strength in _SMOOTHING]
-        return max(((float(likelihood.of(tables, held_out)), tables) for tables in options), key=itemgetter(0))
+        return max(
+            ((float(likelihood.of(tables, held_out)), tables) for tables in options), key=itemgetter(0)
+        )
 
     best, failures = _improve(likelihood, start), 0
     while failures < _TRIES and likelihood.work < budget and _may_double(likelihood, best.k, num_states):
@@ -63,23 +76,28 @@ def search_states(likelihood: Likelihood, held_out: Strings, start: Tables, num_
         while best.k > num_states:
             pairs = _cheapest_merges(likelihood, best)[: (best.k - num_states + 1) // 2]
             best = _merged(likelihood, best, pairs)
-        best = _settle(likelihood, likelihood.ascend(best.tables), steps=_S1)
-    _, tables = validated(_settle(likelihood, best.tables, steps=30))
+        best = _settle(likelihood, likelihood.ascend(best.tables), _EM_STEPS_AFTER_ADAM)
+    _, tables = validated(_settle(likelihood, best.tables, _EM_STEPS_AT_END))
     return tables if num_states is None else _with_copies(tables, num_states)
 
 
-def blur(likelihood: Likelihood, tables: Tables, share: float, noise: float, generator: torch.Generator) -> Tables:
-    """Mix in a share of the uninformed model, so that no weight is stuck at 0, and jitter every log-weight."""
-    mixed = (own.lerp(base, share) for own, base in zip(tables, likelihood.uninformed(tables.num_states), strict=True))
-    return Tables(*(own * (noise * torch.randn(own.shape, generator=generator)).exp() for own in mixed)).normalised()
+def blur(
+    likelihood: Likelihood, tables: Tables, share: float, noise: float, generator: torch.Generator
+) -> Tables:
+    """Mix in a share of the uninformed model, so that no weight is stuck at 0, and jitter the logits."""
+    uninformed = likelihood.uninformed(tables.num_states)
+    mixed = (own.lerp(base, share) for own, base in zip(tables, uninformed, strict=True))
+    return Tables(
+        *(own * (noise * torch.randn(own.shape, generator=generator)).exp() for own in mixed)
+    ).normalised()
 
 
 def _improve(likelihood: Likelihood, tables: Tables) -> _Candidate:
     """Fit, then merge states for as long as that raises the score."""
-    best = _settle(likelihood, likelihood.ascend(tables), steps=_S1)
+    best = _settle(likelihood, likelihood.ascend(tables), _EM_STEPS_AFTER_ADAM)
     while best.k > 1:
         price, merges = best.price / best.k, _cheapest_merges(likelihood, best)
-        # Refitting wins back much of a merge's loss, so the cheapest is tried even at several times its worth.
+        # Refitting wins back much of a merge's loss, so the cheapest is tried even if it looks dear.
         pairs = [pair for pair in merges if pair.loss < 2 * price] or merges[: merges[0].loss < 10 * price]
         while pairs and (smaller := _merged(likelihood, best, pairs)).score <= best.score:
             pairs = pairs[: len(pairs) // 2]
@@ -96,20 +114,25 @@ def _settle(likelihood: Likelihood, tables: Tables, steps: int, target: float | 
     best = _em_step(likelihood, tables)
     previous = best.tables
     for step in range(1, steps):
-        ahead = (now * (now / before).clamp(0.2, 5) ** _MOMENTUM for now, before in zip(best.tables, previous, strict=True))
+        ahead = (
+            now * (now / before).clamp(0.2, 5) ** _MOMENTUM
+            for now, before in zip(best.tables, previous, strict=True)
+        )
         stepped, previous = _em_step(likelihood, Tables(*ahead).normalised()), best.tables
         gain = stepped.log_likelihood - best.log_likelihood
         if gain < 0:  # overshot: the next step has no momentum
             continue
         best = stepped
-        if step > 1 and (gain < _SETTLED or (target is not None and not 0 < target - best.score < gain * (steps - step))):
+        if step > 1 and (
+            gain < _SETTLED or (target is not None and not 0 < target - best.score < gain * (steps - step))
+        ):
             break
     return best
 
 
 def _em_step(likelihood: Likelihood, tables: Tables) -> _Candidate:
     counts, log_likelihood = likelihood.expected_counts(tables)
-    price = _PRICE_OF_A_WEIGHT * likelihood.optimism(counts) + _PRICE_OF_A_STATE * tables.num_states
+    price = _OPTIMISM_FACTOR * likelihood.optimism(counts) + _PRICE_OF_A_STATE * tables.num_states
     return _Candidate(likelihood.estimate(counts), counts, log_likelihood, price)
 
 
@@ -136,7 +159,7 @@ def _cheapest_merges(likelihood: Likelihood, candidate: _Candidate) -> list[_Pai
 
 def _merged(likelihood: Likelihood, candidate: _Candidate, pairs: list[_Pair]) -> _Candidate:
     counts = merge(candidate.counts, [(pair.kept, pair.dropped) for pair in pairs])
-    return _settle(likelihood, likelihood.estimate(counts), steps=_S2, target=candidate.score)
+    return _settle(likelihood, likelihood.estimate(counts), _EM_STEPS_AFTER_MERGE, target=candidate.score)
 
 
 def _grow(likelihood: Likelihood, tables: Tables, generator: torch.Generator) -> Tables:

@@ -8,7 +8,7 @@ from torchwfa.automata.process import ProcessWFA
 from torchwfa.automata.signed import SignedWFA
 from torchwfa.automata.stochastic import StochasticWFA
 from torchwfa.checks import check_cells
-from torchwfa.data.strings import Alphabet, Strings
+from torchwfa.data.strings import Alphabet, Split, Strings
 from torchwfa.spectral.offsets import fit_reward_offsets
 from torchwfa.spectral.start import Spectrum
 from torchwfa.training.likelihood import Likelihood
@@ -18,12 +18,12 @@ from torchwfa.training.settings import Settings
 log = logging.getLogger(__name__)
 
 # The search makes several passes for each merge, and gains little from more steps than this.
-_SMALL=True
 _MAX_SEARCH_STEPS = 1_000_000
 
 
-def initial_wfa(alphabet: Alphabet, strings: Strings, settings: Settings) -> ProcessWFA:
+def initial_wfa(split: Split, settings: Settings) -> ProcessWFA:
     """The spectral solution, or random weights."""
+    alphabet, strings, _ = split
     given = None if settings.searches else settings.num_states
     matrices = max(alphabet.num_events, alphabet.num_actions * alphabet.num_observations)
     largest = settings.num_states or ROOMY
@@ -37,17 +37,22 @@ def initial_wfa(alphabet: Alphabet, strings: Strings, settings: Settings) -> Pro
             k = given or spectrum.rank
             return spectrum.signed_start(rank=min(k, spectrum.rank), num_states=k)
         likelihood = Likelihood(alphabet, strings)
-        counts = spectrum.stochastic_start(given or (spectrum.rank if settings.searches and _SMALL else max(ROOMY, spectrum.rank * 3 // 2 + 2)))
-        tables = blur(likelihood, likelihood.estimate(counts), share=0.1, noise=0.5, generator=settings.generator())
+        # The rank is a floor on the number of states. A search adds to it; otherwise, leave room.
+        guess = spectrum.rank if settings.searches else max(ROOMY, spectrum.rank * 3 // 2)
+        counts = spectrum.stochastic_start(given or guess)
+        tables = blur(
+            likelihood, likelihood.estimate(counts), share=0.1, noise=0.5, generator=settings.generator()
+        )
         wfa = StochasticWFA.from_tables(tables, alphabet.reward_levels)
     fit_reward_offsets(wfa, alphabet, strings)
     return wfa
 
 
-def searched_wfa(wfa: ProcessWFA, alphabet: Alphabet, strings: Strings, held_out: Strings, settings: Settings) -> ProcessWFA:
+def searched_wfa(wfa: ProcessWFA, split: Split, settings: Settings) -> ProcessWFA:
     """The automaton with its states chosen from the data, where the settings ask for that."""
     if not (settings.searches and isinstance(wfa, StochasticWFA)):
         return wfa
+    alphabet, strings, held_out = split
     likelihood = Likelihood(alphabet, strings.head(_MAX_SEARCH_STEPS))
     with torch.no_grad():
         start = wfa.tables()

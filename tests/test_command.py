@@ -1,0 +1,119 @@
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hydra import compose, initialize_config_dir
+
+import torchwfa
+from torchwfa import cli
+from torchwfa.training.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests" / "data" / "pomdp-cases"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Run the command in this process, and return the metrics of each run."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["torchwfa", *arguments])
+        cli.main()
+        return [json.loads(path.read_text()) for path in sorted(tmp_path.rglob("metrics.json"))]
+
+    return command
+
+
+def test_the_main_job(tmp_path):
+    done = subprocess.run([sys.executable, ROOT / "train.py", "env=tiger"], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    (folder,) = tmp_path.glob("outputs/*/*")
+    metrics = json.loads((folder / "metrics.json").read_text())
+    assert metrics["return_mean"] > 19
+    assert metrics["random_return"] == pytest.approx(-606.667)
+    assert 0 < metrics["return_stderr"] < 0.2
+    assert list(metrics["seconds"]) == ["init", "finetune", "plan"]
+    assert torchwfa.load(folder / "agent.pt").episode().act() == "listen"
+    for word in (b"Planning", b"Return", b"Random policy", b"States", b"Seconds"):
+        assert word in done.stdout
+
+
+def test_the_configs_defaults_are_the_librarys():
+    with initialize_config_dir(str(ROOT / "configs"), version_base="1.3"):
+        assert cli._settings(compose("config"), None) == Settings()
+
+
+def test_the_bare_method(command):
+    (metrics,) = command("experiment=uqf", "data.steps=2e4")
+    assert metrics["return_mean"] > 0
+    assert metrics["model_value"] < -500  # that of the uniform policy
+
+
+def test_a_pomdp_file_brings_its_discount(command):
+    (metrics,) = command("env=pomdp", f"env.path={CASES / 'cost-and-names.pomdp'}", "data.steps=2000")
+    assert (metrics["gamma"], metrics["return_mean"]) == pytest.approx((0.5, -2), abs=1e-3)
+
+
+def test_a_log(command, tiger_data, tmp_path):
+    columns = {
+        "episode": [step // 100 for step in range(tiger_data.num_steps)],
+        "action": [tiger_data.actions[a] for a in tiger_data.action],
+        "reward": tiger_data.reward,
+        "next_observation": [tiger_data.observations[o] for o in tiger_data.observation],
+    }
+    pd.DataFrame(columns).to_csv(tmp_path / "log.csv")
+    (metrics,) = command("env=log", "env.path=log.csv", "gamma=0.95")
+    assert "return_mean" not in metrics
+    assert torchwfa.evaluate(torchwfa.load(*tmp_path.rglob("agent.pt")), torchwfa.tiger()).mean > 19
+
+
+def test_a_sweep(command):
+    runs = command(
+        "-m", "model=stochastic,signed", "model.states=2,3", "data.steps=2000", "trainer.max_epochs=1"
+    )
+    assert [metrics["states"] for metrics in runs] == [2, 3, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("gamma=1", "discount below 1"),
+        ("env=log", "env.path is needed"),
+        ("env=log env.path=absent.csv", "absent.csv"),
+        (f"env=pomdp env.path={CASES / 'action-name-case.pomdp'}", "unknown action Physio on line 6"),
+        (f"env=pomdp env.path={CASES / 'undiscounted-horizon.pomdp'}", "set gamma"),
+        ("data.steps=1e12", "past the limit"),
+        ("env=lion", "Could not find 'env/lion'"),
+        ("model.sates=4", "model.sates"),
+        ("-m model.states=0,-1", "at least 1"),
+    ],
+    ids=lambda text: text[-24:],
+)
+def test_bad_input_is_one_message_and_a_failure(command, arguments, message):
+    with pytest.raises(SystemExit, match=f"(?s)^error: .*{message}"):
+        command(*arguments.split())
+
+
+def test_a_wheel_finds_its_configs_from_any_folder(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
+    )
+    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
+        wheel.extractall(tmp_path / "site")
+    assert "torchwfa = torchwfa.cli:main" in next(tmp_path.rglob("entry_points.txt")).read_text()
+    script = "from torchwfa import cli; print(cli._CONFIGS); cli.main()"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, "experiment=uqf", "--cfg", "job"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        text=True,
+    )
+    assert str(Path("site", "torchwfa", "configs")) in printed
+    assert "name: greedy" in printed

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+import torch
+from oracles import logged, random_pomdp
+from torch.testing import assert_close
+
+import torchwfa
+from torchwfa import FineTuner, StochasticWFA, Trajectories, TrajectoryDataModule, ValueHead
+from torchwfa.data.strings import encode
+from torchwfa.training.finetune import finetune
+from torchwfa.training.losses import losses, retrace
+from torchwfa.training.settings import Settings
+
+pytestmark = pytest.mark.filterwarnings("ignore:::pytorch_lightning")
+
+
+def trainer(**options):
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    return pl.Trainer(accelerator="cpu", **{"enable_checkpointing": False} | quiet | options)
+
+
+def held_out(module, data):
+    return trainer().validate(module, datamodule=data, verbose=False)[0]
+
+
+@pytest.fixture
+def data(tiger_data):
+    return TrajectoryDataModule(tiger_data)
+
+
+def test_on_policy_retrace_is_the_n_step_return():
+    reward, value, gamma = torch.randn(1, 9), torch.randn(1, 10), 0.9
+    error = reward + gamma * value[:, 1:] - value[:, :-1]
+    target = value[0, 0] + retrace(error, torch.ones(1, 9), gamma, steps=5)[0, 0]
+    assert_close(target, sum(gamma**t * reward[0, t] for t in range(5)) + gamma**5 * value[0, 5])
+
+
+def test_an_action_that_the_uniform_policy_would_not_take_cuts_the_trace():
+    assert retrace(torch.tensor([[1.0, 10, 100]]), torch.tensor([[1, 9, 0]]), 0.5).tolist() == [[6, 10, 100]]
+
+
+@pytest.mark.parametrize("chances", [[0.5, 0.5], [0.85, 0.15]], ids=["uniform", "skewed"])
+def test_the_returns_alone_teach_the_uniform_policys_value(chances):
+    pomdp = random_pomdp(1, states=1, observations=1, discount=0.5)
+    steps = logged(pomdp, lambda seen: np.tile(chances, (len(seen), 1)), 200, 20)
+    steps["rewards"] = 1.0 * (np.random.default_rng(9).random((200, 20)) < 0.2 + 0.6 * steps["actions"])
+    wfa, head, batch = StochasticWFA(2, 1, 1), ValueHead(0.5), encode(Trajectories(**steps))
+    optimizer = torch.optim.Adam([wfa.transition], 0.05)
+    for _ in range(200):
+        optimizer.zero_grad()
+        losses(wfa, head, *batch).returns.backward()
+        optimizer.step()
+    assert head(wfa).item() == pytest.approx(0.5 / (1 - 0.5), abs=0.05)
+
+
+@pytest.mark.parametrize(("model", "rate"), [("stochastic", None), ("signed", 0.01)])
+def test_both_kinds_of_weight_train_from_random_ones(data, model, rate):
+    module = FineTuner.from_data(
+        data, model=model, init="random", search=False, num_states=4, learning_rate=rate
+    )
+    before = held_out(module, data)
+    trainer(max_epochs=8).fit(module, datamodule=data)
+    after = held_out(module, data)
+    assert after["val_likelihood"] < min(1.09, before["val_likelihood"] - 0.05)  # the true model has 1.066
+    assert after["val_penalty"] == 0
+
+
+def test_the_penalty_pulls_back_a_diverging_automaton(data):
+    module = FineTuner.from_data(data, model="signed", learning_rate=0.02)
+    unit = module.wfa.unit()
+    module.wfa.matrices.data[0, 0, 0] += 4 * (torch.eye(2) - unit[:, None] * unit)
+    assert held_out(module, data)["val_penalty"] > 1
+    trainer(max_epochs=10).fit(module, datamodule=data)
+    assert module.head(module.wfa).isfinite().all()
+
+
+def test_a_ruinous_learning_rate_leaves_the_best_weights(data):
+    module = FineTuner.from_data(data, model="signed", learning_rate=5.0)
+    before = held_out(module, data)["val_loss"]
+    finetune(module, data, Settings())
+    assert held_out(module, data)["val_loss"] <= before
+
+
+@pytest.mark.parametrize("model", ["stochastic", "signed"])
+def test_a_checkpoint_loads_without_running_code_and_resumes(data, tmp_path, model):
+    module = FineTuner.from_data(data, np.float64(0.9), model=model, search=False, num_states=np.int64(3))
+    first, path = trainer(max_epochs=1), tmp_path / "last.ckpt"
+    first.fit(module, datamodule=data)
+    first.save_checkpoint(path)
+    loaded = FineTuner.load_from_checkpoint(path, weights_only=True)
+    assert_close(loaded.to_agent("greedy").wfa.B, module.to_agent("greedy").wfa.B)
+    second = trainer(max_epochs=2)
+    second.fit(loaded, datamodule=data, ckpt_path=path, weights_only=True)
+    assert second.global_step == 40
+
+
+def test_other_trajectories_are_refused(data):
+    other = TrajectoryDataModule(torchwfa.sample(random_pomdp(0), 500))
+    with pytest.raises(ValueError, match="other actions, observations or rewards"):
+        trainer(max_epochs=1).fit(FineTuner.from_data(data, search=False), datamodule=other)

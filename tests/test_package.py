@@ -1,0 +1,33 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import torchwfa
+
+# Each may import only from those before it.
+LAYERS = [
+    "checks", "storage", "kernels", "functional", "automata", "data",
+    "envs", "spectral", "planning", "training", "formats", "cli",
+]  # fmt: skip
+
+
+def test_imports_run_one_way():
+    package = Path(torchwfa.__file__).parent
+    for path in set(package.rglob("*.py")) - {package / "__init__.py"}:
+        allowed = LAYERS[: LAYERS.index(path.relative_to(package).parts[0].removesuffix(".py")) + 1]
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("torchwfa"):
+                used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                assert set(used) <= set(allowed), f"{path} imports {used}"
+
+
+def test_the_layer_imports_nothing_heavy():
+    script = "import sys; from torchwfa import WFA, ValueHead; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "torch" in loaded
+    assert not {"hydra", "matplotlib", "numba", "pandas", "pytorch_lightning", "scipy"} & set(loaded)
+
+
+def test_every_public_name_is_documented():
+    assert [name for name in torchwfa.__all__ if not getattr(torchwfa, name).__doc__] == []

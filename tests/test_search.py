@@ -1,0 +1,87 @@
+"""The likelihood, and the choice of states."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from oracles import random_pomdp
+from torch.testing import assert_close
+
+import torchwfa
+from torchwfa import POMDP, StochasticWFA, Trajectories
+from torchwfa.automata.stochastic import Tables
+from torchwfa.data.strings import encode
+from torchwfa.training.likelihood import Likelihood
+from torchwfa.training.merging import merge, merge_losses
+
+
+def random_tables(alphabet, k):
+    wfa = StochasticWFA.blank(alphabet.num_observations, k, alphabet.reward_levels)
+    return Tables(*(table.detach() for table in wfa.tables()))
+
+
+def test_expected_counts_against_every_hidden_path():
+    actions, seen, rewards, k = [0, 1, 0, 1], [1, 0, 0, 1], [0, 1, 1, 0], 2
+    alphabet, strings = encode(Trajectories(actions, seen, rewards))
+    tables = random_tables(alphabet, k)
+    total, counts = 0.0, torch.zeros_like(tables.transition)
+    for path in itertools.product(range(k), repeat=5):
+        steps = list(zip(actions, path, rewards, path[1:], seen, strict=False))
+        weight = tables.start[0, path[0]] * math.prod(
+            tables.transition[a, s, r * k + t] * tables.emission[a, t, o] for a, s, r, t, o in steps
+        )
+        total += weight
+        for a, s, r, t, _ in steps:
+            counts[a, s, r * k + t] += weight
+    expected, log_likelihood = Likelihood(alphabet, strings).expected_counts(tables)
+    assert log_likelihood == pytest.approx(math.log(total), abs=1e-5)
+    assert_close(expected.transition, counts / total)
+
+
+def test_each_em_step_raises_the_likelihood():
+    likelihood = Likelihood(*encode(torchwfa.sample(random_pomdp(0), 3000)))
+    tables, values = random_tables(likelihood.alphabet, 3), []
+    for _ in range(10):
+        counts, value = likelihood.expected_counts(tables)
+        tables, values = likelihood.estimate(counts), [*values, value]
+    assert (np.diff(values) > 0).all()
+
+
+def test_optimism_is_about_one_nat_for_each_free_weight():
+    rng = np.random.default_rng(0)
+    likelihood = Likelihood(*encode(Trajectories([0] * 9000, rng.integers(11, size=9000), [0] * 9000)))
+    counts, _ = likelihood.expected_counts(likelihood.uninformed(1))
+    assert likelihood.optimism(counts) == pytest.approx(10, abs=0.5)  # Akaike's correction
+
+
+def test_only_a_states_copy_merges_for_free():
+    likelihood = Likelihood(*encode(torchwfa.sample(random_pomdp(0, sharpness=3), 5000)))
+    tables = likelihood.ascend(random_tables(likelihood.alphabet, 3))
+    members = torch.eye(3)[:, [0, 1, 2, 1]]
+    split = tables.mapped(rows=members, columns=members / members.sum(dim=1, keepdim=True))
+    counts, _ = likelihood.expected_counts(split)
+    losses = merge_losses(split, counts.transition.sum(dim=(0, 2)), likelihood.alphabet, likelihood.strings)
+    assert losses[1, 3].item() == pytest.approx(0, abs=0.01)
+    assert min(losses[0, 1], losses[0, 2], losses[2, 3]) > 50
+    assert_close(merge(counts, [(1, 3)]), likelihood.expected_counts(tables)[0], rtol=1e-3, atol=1e-2)
+
+
+def test_growing_finds_a_cue_that_no_window_reaches():
+    """A side is shown once, and must be named after six blank steps."""
+    length = 8
+    T, O, R = np.zeros((2 * length, 2, 2 * length)), np.zeros((2 * length, 2, 4)), np.zeros((2 * length, 2))
+    for side, place in itertools.product(range(2), range(length)):
+        state, last = side * length + place, place == length - 1
+        O[state, :, side if place == 1 else 2 + last] = 1
+        T[state, :, [0, length] if last else [state + 1]] = 0.5 if last else 1
+        R[state, side] = last
+    pomdp = POMDP(T[-1, 0], T, O, R, discount=0.95)
+    agent = torchwfa.fit(torchwfa.sample(pomdp, 30_000, episode_length=40))
+    assert torchwfa.evaluate(agent, pomdp).mean == pytest.approx(0.95**7 / (1 - 0.95**8), rel=0.01)
+
+
+def test_pure_noise_gets_one_state():
+    actions, observations, rewards = np.random.default_rng(0).integers(3, size=(3, 100, 50))
+    assert torchwfa.fit(Trajectories(actions, observations, rewards)).num_states == 1

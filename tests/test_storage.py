@@ -1,0 +1,95 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import torchwfa
+from torchwfa.storage import atomic_write
+
+STORED = Path(__file__).parent / "data" / "format-1"
+
+
+@pytest.fixture
+def path(tiger_agent, tmp_path):
+    tiger_agent.save(tmp_path / "agent.pt")
+    return tmp_path / "agent.pt"
+
+
+def rewrite(path, change):
+    stored = torch.load(path, weights_only=True)
+    change(stored)
+    torch.save(stored, path)
+
+
+def test_a_loaded_agent_acts_as_the_saved_one(tiger_agent, path):
+    loaded = torchwfa.load(path)
+    assert repr(loaded) == repr(tiger_agent)
+    assert torchwfa.evaluate(loaded, torchwfa.tiger()) == torchwfa.evaluate(tiger_agent, torchwfa.tiger())
+
+
+@pytest.mark.parametrize("model", ["stochastic", "signed"])
+def test_files_of_format_version_1_still_open(model):
+    checkpoint = torchwfa.FineTuner.load_from_checkpoint(STORED / f"{model}.ckpt", weights_only=True)
+    for agent in (torchwfa.load(STORED / f"{model}-agent.pt"), checkpoint.to_agent()):
+        assert torchwfa.evaluate(agent, torchwfa.tiger()).mean > 19
+
+
+def test_an_automatons_weights_of_format_version_1_still_open():
+    wfa = torchwfa.WFA(2, 1)
+    wfa.load_state_dict({"beta": torch.ones(1), "B": torch.tensor([[[2.0]], [[3.0]]]), "tau": torch.ones(1)})
+    assert wfa(torch.tensor([[0, 1, 1]])).item() == pytest.approx(18)
+
+
+def test_a_failed_write_leaves_the_old_file_whole(path):
+    def fail():
+        with atomic_write(path) as file:
+            file.write(b"half")
+            raise OSError("disk full")
+
+    before = path.read_bytes()
+    with pytest.raises(OSError, match="disk full"):
+        fail()
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_loading_runs_no_code(path):
+    marker = path.with_name("ran")
+
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(marker),)
+
+    torch.save(Payload(), path)
+    with pytest.raises(ValueError, match="not a torchwfa agent file"):
+        torchwfa.load(path)
+    assert not marker.exists()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[:-200], lambda data: data.replace(b"listen", b"lister")],
+    ids=["empty", "cut", "changed"],
+)
+def test_damage_is_noticed(path, damage):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(ValueError, match="damaged or cut short"):
+        torchwfa.load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda stored: stored.update(version=99), "format version 99.*Upgrade"),
+        (lambda stored: stored.pop("format"), "not a torchwfa agent file"),
+        (lambda stored: stored["content"]["dynamics"]["columns"].fill_(7), "damaged"),
+        (lambda stored: stored["content"]["dynamics"]["weights"].fill_(torch.nan), "NaN"),
+        (lambda stored: stored["content"]["vector_actions"].fill_(3), "out of range"),
+        (lambda stored: stored["content"].pop("vectors"), "damaged"),
+    ],
+)
+def test_a_file_is_not_taken_at_its_word(path, change, message):
+    rewrite(path, change)
+    with pytest.raises(ValueError, match=message):
+        torchwfa.load(path)
