@@ -1,16 +1,13 @@
-"""The scan, forward and backward, against a plain torch loop in the same run.
-
-python benchmarks/scan.py
-"""
+"""The scan, forward and backward, against a plain torch loop in the same run."""
 
 import timeit
 
 import torch
+from common import conclude, header, row
 
 from torchwfa import WFA
 
 BATCH, TIME = 256, 128
-TARGET = {16: 4, 64: 4}
 
 
 def plain_loop(wfa: WFA, x: torch.Tensor) -> torch.Tensor:
@@ -37,19 +34,17 @@ def milliseconds(log_abs, wfa: WFA, x: torch.Tensor) -> float:
 def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    print("| States | Plain loop, ms | `wfa.slog`, ms | Ratio |\n|---|---|---|---|")
-    missed = []
+    header("States", "Plain loop, ms", "`wfa.slog`, ms", "Ratio")
+    ratios = {}
     for states in (8, 16, 32, 64):
         wfa = WFA(32 if states <= 32 else 100, states)
         x = torch.randint(wfa.num_symbols, (BATCH, TIME))
         difference = (fused(wfa, x) - plain_loop(wfa, x)).abs().median()
         assert difference < 1e-2, f"the two disagree by {difference}"
         plain, ours = milliseconds(plain_loop, wfa, x), milliseconds(fused, wfa, x)
-        print(f"| {states} | {plain:.1f} | {ours:.1f} | {plain / ours:.1f} |")
-        if plain / ours < TARGET.get(states, 0):
-            missed.append(states)
-    if missed:
-        raise SystemExit(f"Target missed at {missed} states")
+        ratios[states] = plain / ours
+        row(states, f"{plain:.1f}", f"{ours:.1f}", f"{ratios[states]:.1f}")
+    conclude({f"4 times the plain loop at {states} states": ratios[states] >= 4 for states in (16, 64)})
 
 
 if __name__ == "__main__":

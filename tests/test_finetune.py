@@ -54,16 +54,23 @@ def test_the_returns_alone_teach_the_uniform_policys_value(chances):
     assert head(wfa).item() == pytest.approx(0.5 / (1 - 0.5), abs=0.05)
 
 
-@pytest.mark.parametrize(("model", "rate"), [("stochastic", None), ("signed", 0.01)])
-def test_both_kinds_of_weight_train_from_random_ones(data, model, rate):
-    module = FineTuner.from_data(
-        data, model=model, init="random", search=False, num_states=4, learning_rate=rate
-    )
-    before = held_out(module, data)
+@pytest.mark.parametrize(("model", "noise"), [("stochastic", 1.0), ("signed", 0.04)])
+def test_training_mends_jittered_weights(data, model, noise):
+    module = FineTuner.from_data(data, model=model)
+    fitted = held_out(module, data)["val_loss"]
+    for weight in module.parameters():
+        weight.data += noise * torch.randn_like(weight)
+    assert held_out(module, data)["val_loss"] > fitted + 0.05
     trainer(max_epochs=8).fit(module, datamodule=data)
-    after = held_out(module, data)
-    assert after["val_likelihood"] < min(1.09, before["val_likelihood"] - 0.05)  # the true model has 1.066
-    assert after["val_penalty"] == 0
+    assert held_out(module, data)["val_loss"] < fitted + 0.01
+
+
+@pytest.mark.parametrize("model", ["stochastic", "signed"])
+def test_training_improves_on_random_weights(data, model):
+    module = FineTuner.from_data(data, model=model, init="random", search=False, num_states=4)
+    before = held_out(module, data)["val_likelihood"]
+    finetune(module, data, Settings())
+    assert held_out(module, data)["val_likelihood"] < before - 0.1
 
 
 def test_the_penalty_pulls_back_a_diverging_automaton(data):

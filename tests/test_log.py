@@ -80,6 +80,16 @@ def test_words_that_pandas_takes_for_missing_stay_names(read):
     assert (data.actions, data.observations) == (("None", "null"), ("EU", "NA"))
 
 
+def test_accents_match_however_they_are_encoded(read):
+    assert read("action,reward,observation\nr\u00e9parer,0,x\nre\u0301parer,0,x\n").actions == ("réparer",)
+
+
+@pytest.mark.parametrize("twin", ["Run", "run.", "ｒｕｎ"])
+def test_names_that_look_alike_are_pointed_out(read, twin):
+    with pytest.warns(UserWarning, match="look alike"):
+        assert len(read(CLEAN.replace("repair", twin)).actions) == 2
+
+
 def test_a_column_that_might_label_episodes_is_pointed_out(read):
     with pytest.warns(UserWarning, match=r"one long episode.*\(machine\)"):
         assert read("machine,action,reward,observation\n1,a,0,x\n2,a,0,x\n").num_episodes == 1

@@ -77,10 +77,8 @@ class ProcessWFA(WFA, ABC):
         return functional.scan(self.starts()[starts], self.event_operators(events), symbols, lengths)
 
     def beliefs(self, states: Tensor) -> Tensor:
-        """Scanned states [..., k], scaled to probability 1; or to 0, where they are too near 0 to say."""
-        mass = (states @ self.unit())[..., None]
-        known = mass.abs() > 1e-3
-        return states * known / torch.where(known, mass, 1)
+        """Scanned states [..., k], scaled to probability 1: as they are, while no weight is negative."""
+        return states
 
     def rewards(self) -> Tensor:
         """R, [k, actions]."""

@@ -59,6 +59,11 @@ class SignedWFA(ProcessWFA):
     def level_probabilities(self) -> Tensor:
         return (self._balanced() @ self.unit_vector).sum(dim=1).mT
 
+    def beliefs(self, states: Tensor) -> Tensor:
+        """0 where a state's probability is too near 0 to divide by. The gradient would be mostly spikes."""
+        mass = (states.detach() @ self.unit_vector)[..., None]
+        return torch.where(mass.abs() > 1e-2, states.detach() / mass, 0)
+
     def log_probabilities(self, states: Tensor, log_scale: Tensor, events: Events, symbols: Tensor) -> Tensor:
         """Negative predictions count against the total, so that they are unlearned rather than exploited."""
         forecasts = self._balanced() @ self.unit_vector

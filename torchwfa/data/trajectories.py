@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -116,6 +117,11 @@ class Trajectories:
             raise ValueError(
                 f"episode {episode}, step {index - ends[episode] + self.lengths[episode]}: {fault}"
             )
+
+
+def tidy(name: object) -> str:
+    """A name without the differences that cannot be seen: outer spaces, and how accents are encoded."""
+    return unicodedata.normalize("NFC", str(name).strip())
 
 
 def sorted_names(names: Iterable[str]) -> list[str]:

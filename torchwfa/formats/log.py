@@ -1,5 +1,6 @@
 """Trajectory logs: one row for each step."""
 
+import unicodedata
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -91,20 +92,24 @@ def _categories(table: Table, columns: list[str]) -> tuple[list[NDArray], list[s
     found = [table.labels(column) if column in table.names else absent for column in columns]
     names = sorted_names({label for _, labels in found for label in labels} - {""})
     subject = f"{table.path}: the {next(column for column in columns if column in table.names)} column"
-    if (
-        sum(is_number(name.replace(",", ".")) and not name.lstrip("+-").isdecimal() for name in names)
-        > _MOST_REAL_VALUES
-    ):
+    reals = sum(is_number(name.replace(",", ".")) and not name.lstrip("+-").isdecimal() for name in names)
+    if reals > _MOST_REAL_VALUES:
         raise ValueError(f"{subject} holds real numbers; put them into a few bins, and give each bin a name")
     if len(names) > max(100, len(table) / 2):
         raise ValueError(
             f"{subject} has {len(names):,} values in {len(table):,} rows, too many to learn from"
         )
-    spellings = Counter(name.casefold() for name in names)
-    if alike := [name for name in names if spellings[name.casefold()] > 1]:
-        warnings.warn(f"{subject} has names that differ only in case, kept apart: {alike[:6]}", stacklevel=3)
+    spellings = Counter(map(_loosely, names))
+    if alike := [name for name in names if spellings[_loosely(name)] > 1]:
+        warnings.warn(f"{subject} has names that look alike, and are kept apart: {alike[:6]}", stacklevel=3)
+    if not names:
+        warnings.warn(f"{subject} is empty in every row", stacklevel=3)
     index = {"": MISSING} | {name: i for i, name in enumerate(names)}
     return [np.array([index[label] for label in labels])[codes] for codes, labels in found], names or ["0"]
+
+
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
 def _episodes(table: Table, flagged: NDArray) -> tuple[NDArray, NDArray]:

@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from torchwfa.checks import MAX_STEPS, check_count
+from torchwfa.data.trajectories import tidy
 from torchwfa.formats.tokens import is_number
 
 MAX_FILE_BYTES = 2**32
@@ -57,7 +58,7 @@ class Table:
             raise ValueError(f"{path}: a row does not fit the header: {cause.strip()}") from None
         check_count(f"the number of rows in {path}", len(frame) - 1, least=0, most=MAX_STEPS)
 
-        self._texts = [[text.strip() for text in frame[column].cat.categories] for column in frame]
+        self._texts = [[tidy(text) for text in frame[column].cat.categories] for column in frame]
         codes = [frame[column].cat.codes.to_numpy()[1:] for column in frame]
         filled = [
             np.array([*map(bool, texts), False])[own] for texts, own in zip(self._texts, codes, strict=True)

@@ -22,7 +22,7 @@ from torchwfa.kernels.sparse import advance, parts
 # Below this probability, an observation is taken to be impossible.
 _NEGLIGIBLE = 1e-200
 # A signed automaton's probabilities are differences, so small ones are noise.
-_SIGNED_NEGLIGIBLE = 1e-4
+_SIGNED_NEGLIGIBLE = 1e-2
 # Learned weights this small are dropped, which makes planning several times as fast.
 _NEVER = 1e-9
 _IMAGINED_EPISODES = 4

@@ -24,7 +24,7 @@ from torchwfa.training.settings import Settings
 from torchwfa.training.start import initial_wfa, searched_wfa
 
 # A stochastic weight is a logit; a signed one is on the scale of a probability.
-_LEARNING_RATES = {"stochastic": 0.1, "signed": 0.002}
+_LEARNING_RATES = {"stochastic": 0.1, "signed": 0.001}
 _LEARNING_RATE_AFTER_SEARCH = 0.02
 _LARGEST_GRADIENT = 1.0
 

@@ -1,0 +1,97 @@
+"""What the benchmarks share: the public problems, a measured fit, tables and targets."""
+
+import argparse
+import csv
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torchwfa
+
+EVALUATION_EPISODES = 20_000
+
+
+class Problem(NamedTuple):
+    path: Path
+    random: float
+    best: float
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    def score(self, value: float) -> float:
+        return (value - self.random) / (self.best - self.random)
+
+
+class Run(NamedTuple):
+    value: float
+    """The true return."""
+    score: float
+    states: int
+    seconds: float
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path, help="holds the .pomdp files and reference.tsv")
+    return parser
+
+
+def references(folder: Path) -> list[dict[str, str]]:
+    with (folder / "reference.tsv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file, delimiter="\t"))
+
+
+def problems(folder: Path, suite: str) -> list[Problem]:
+    return [
+        Problem(folder / f"{row['name']}.pomdp", float(row["random"]), float(row["best"]))
+        for row in references(folder)
+        if row["suite"] == suite
+    ]
+
+
+def run(problem: Problem, seed: int, steps: int = 100_000, **options: Any) -> Run:
+    """Fit to a log of the uniform policy, and simulate the agent. Only the fit is timed."""
+    pomdp, fit = torchwfa.read_pomdp(problem.path), torchwfa.fit
+    data = torchwfa.sample(pomdp, steps, seed=seed)
+    began = time.perf_counter()
+    agent = fit(data, pomdp.discount, seed, **options)
+    seconds = time.perf_counter() - began
+    value = torchwfa.evaluate(agent, pomdp, episodes=EVALUATION_EPISODES, seed=1000 + seed).mean
+    return Run(value, problem.score(value), agent.num_states, seconds)
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """The function's result, and the peak resident memory of its whole process, in GB."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak_memory, function, *arguments).result()
+
+
+def _with_peak_memory(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    result = function(*arguments)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
+def header(*names: str) -> None:
+    print()
+    row(*names)
+    print("|---" * len(names) + "|")
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def conclude(targets: dict[str, bool]) -> None:
+    """Print each target, and fail if any was missed."""
+    print()
+    for target, met in targets.items():
+        print("met:   " if met else "MISSED:", target)
+    sys.exit(0 if all(targets.values()) else 1)
