@@ -1,19 +1,26 @@
 """What the benchmarks share: the public problems, a measured fit, tables and targets."""
 
 import argparse
+import contextlib
 import csv
+import json
 import multiprocessing
+import os
 import resource
+import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torchwfa
 
 EVALUATION_EPISODES = 20_000
+TRAIN = Path(__file__).parents[1] / "train.py"
 
 
 class Problem(NamedTuple):
@@ -67,6 +74,18 @@ def run(problem: Problem, seed: int, steps: int = 100_000, **options: Any) -> Ru
     return Run(value, problem.score(value), agent.num_states, seconds)
 
 
+@contextlib.contextmanager
+def dense_svd() -> Iterator[None]:
+    """Factor Algorithm 1's matrix with LAPACK. The estimate of its noise stays sparse."""
+    from torchwfa.spectral import hankel, svd
+
+    def factor(matrix: Any, rank: int, rng: Any) -> svd.SVD:
+        return svd.truncated_svd(matrix, rank, rng) if rank == 1 else svd.full_svd(matrix, rank)
+
+    with mock.patch.object(hankel, "truncated_svd", factor):
+        yield
+
+
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     """The function's result, and the peak resident memory of its whole process, in GB."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -74,9 +93,23 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, 
 
 
 def _with_peak_memory(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    result = function(*arguments)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    return function(*arguments), _gigabytes(resource.getrusage(resource.RUSAGE_SELF))
+
+
+def command(*arguments: str) -> tuple[dict[str, Any], float, float]:
+    """The metrics, seconds and peak GB of a whole run of train.py."""
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        child = subprocess.Popen([sys.executable, TRAIN, *arguments], cwd=folder, stdout=subprocess.DEVNULL)
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - began
+        if child.returncode:
+            raise subprocess.CalledProcessError(child.returncode, child.args)
+        return json.loads(next(Path(folder).rglob("metrics.json")).read_text()), seconds, _gigabytes(usage)
+
+
+def _gigabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def header(*names: str) -> None:

@@ -1,8 +1,8 @@
 defaults:
   - _self_
   - env: tiger
-  - init: svd
-  - model: stochastic
+  - init: auto
+  - model: auto
   - planner: point_based
   - trainer: default
   - experiment: null

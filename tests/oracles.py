@@ -52,6 +52,12 @@ def g_by_paths(pomdp, policy, string):
     return total
 
 
+def error(wfa, pomdp):
+    """The mean L1 distance between the two g's, over the histories of 0 to 3 steps."""
+    batches = [as_batch(strings(wfa.num_symbols, length)) for length in range(4)]
+    return sum((wfa(x) - pomdp.to_wfa()(x)).abs().sum().item() for x in batches) / len(batches)
+
+
 def bayes(pomdp, belief, action, observation):
     """The joint probability of the observation and each next state."""
     return belief @ pomdp.T[:, action] * pomdp.O[:, action, observation]
@@ -85,7 +91,7 @@ def logged(pomdp, policy, episodes, length, seed=0):
     for _ in range(length):
         chances = policy(observation)
         action = (chances.cumsum(axis=1) < rng.random((episodes, 1))).sum(axis=1)
-        observation, reward = simulator.step(action)
+        observation, reward, _ = simulator.step(action)
         steps.append((action, observation, reward, chances[np.arange(episodes), action]))
     fields = (np.stack(field, axis=1) for field in zip(*steps, strict=True))
     return dict(zip(("actions", "observations", "rewards", "probabilities"), fields, strict=True)) | {

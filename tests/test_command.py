@@ -74,6 +74,20 @@ def test_a_log(command, tiger_data, tmp_path):
     assert torchwfa.evaluate(torchwfa.load(*tmp_path.rglob("agent.pt")), torchwfa.tiger()).mean > 19
 
 
+def test_a_maze_from_a_file(command, tmp_path):
+    (tmp_path / "maze.txt").write_text("S.G\n")
+    (metrics,) = command("env=gridworld", "env.path=maze.txt", "data.steps=5000", "init=sketch")
+    assert metrics["return_mean"] > 3 * metrics["random_return"] > 0
+
+
+@pytest.mark.parametrize(
+    "arguments", ["env=pocman", "env=pocman env.sparse=true", "env.noise_bits=8 model=tt"]
+)
+def test_worlds_of_many_sensors(command, arguments):
+    (metrics,) = command(*arguments.split(), "data.steps=10000", "model.states=12", "evaluation.episodes=200")
+    assert metrics["return_mean"] > metrics["random_return"] + 30
+
+
 def test_a_sweep(command):
     runs = command(
         "-m", "model=stochastic,signed", "model.states=2,3", "data.steps=2000", "trainer.max_epochs=1"
@@ -90,6 +104,8 @@ def test_a_sweep(command):
         (f"env=pomdp env.path={CASES / 'action-name-case.pomdp'}", "unknown action Physio on line 6"),
         (f"env=pomdp env.path={CASES / 'undiscounted-horizon.pomdp'}", "set gamma"),
         ("data.steps=1e12", "past the limit"),
+        ("env=gridworld env.maze=spiral", "name one of ring"),
+        ("env.noise_bits=30 model=stochastic data.steps=100", "use model=tt"),
         ("env=lion", "Could not find 'env/lion'"),
         ("model.sates=4", "model.sates"),
         ("-m model.states=0,-1", "at least 1"),

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchwfa import Trajectories
-from torchwfa.data.rewards import reward_levels
-from torchwfa.data.strings import encode
+from torchwfa.data.encoding import distinct_rows, encode, joined
+from torchwfa.data.rewards import RewardLevels
 
 
 @pytest.mark.parametrize(
@@ -65,14 +65,57 @@ def test_strings_hold_every_step_in_order(lengths, seed):
     data = Trajectories(action, rng.integers(3, size=steps), rng.normal(size=steps), lengths=lengths)
     alphabet, strings = encode(data)
     taken, seen, level = (field[strings.symbols[strings.mask()]] for field in alphabet.events)
-    assert (taken.tolist(), seen.tolist()) == (data.action.tolist(), data.observation.tolist())
+    assert (taken.tolist(), seen[:, 0].tolist()) == (data.action.tolist(), data.observation.tolist())
     rewards = alphabet.reward_levels[taken, level] + strings.residuals[strings.mask()]
     assert rewards.numpy() == pytest.approx(data.reward, abs=1e-6)
-    assert (strings.starts == alphabet.num_observations).sum() == len(lengths)
+    assert (strings.first != alphabet.boundary).sum() == len(lengths)
 
 
 def test_a_rare_disaster_gets_a_level_of_its_own():
     reward = np.append(np.random.default_rng(0).normal(size=10_000), [-1000] * 3)
-    level, means = reward_levels(np.zeros(len(reward), dtype=int), reward, 1)
+    action = np.zeros(len(reward), dtype=int)
+    levels = RewardLevels.fit(action, reward, 1)
+    level = levels.of(action, reward)
     assert (level == level[-1]).sum() == 3
-    assert means[0, level[-1]] == pytest.approx(-1000)
+    assert levels.means[0, level[-1]] == pytest.approx(-1000)
+
+
+SEEN = [[0, 2], [1, -1], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        Trajectories([[0, 0], [0]], [SEEN[:2], SEEN[2:]], [[0, 0], [0]]),
+        Trajectories([0, 0, 0], SEEN, [0, 0, 0], lengths=[2, 1]),
+        Trajectories(
+            np.zeros((2, 2)), np.reshape([*SEEN, [9, 9]], (2, 2, 2)), np.zeros((2, 2)), lengths=[2, 1]
+        ),
+    ],
+    ids=["ragged", "flat", "padded"],
+)
+def test_several_sensors_in_every_layout(data):
+    assert (data.sensors, data.observations) == (("0", "1"), (("0", "1"), ("0", "1", "2")))
+    assert (data.observation.tolist(), data.first_observation.tolist()) == (SEEN, [[-1, -1]] * 2)
+
+
+def test_joined_readings_are_digits_and_keep_their_marks():
+    data = Trajectories([0] * 4, [*SEEN, [0, 0]], [0] * 4, terminated=[True], first_observations=[[1, 2]])
+    alphabet, strings = joined(*encode(data))
+    assert alphabet.events.observation[strings.symbols[0], 0].tolist() == [
+        2,
+        7,
+        3,
+        6,
+    ]  # 7: missing; 6: the end
+    assert strings.first.tolist() == [[5]]
+
+
+@pytest.mark.parametrize(("columns", "values"), [(2, 3), (3, 1000), (100, 2)])
+def test_distinct_rows_against_numpy(columns, values):
+    rows = np.random.default_rng(0).integers(values, size=(200, columns))[np.arange(500) % 200]
+    (numbers, examples), (found, inverse) = (
+        distinct_rows(rows.T),
+        np.unique(rows, axis=0, return_inverse=True),
+    )
+    assert (numbers.tolist(), rows[examples].tolist()) == (inverse.tolist(), found.tolist())

@@ -10,8 +10,8 @@ def test_the_simulator_draws_from_the_model():
     pomdp, episodes = random_pomdp(0, states=4, observations=3), 200_000
     simulator = Simulator(pomdp)
     simulator.reset(episodes)
-    first, reward = simulator.step(np.zeros(episodes, dtype=int))
-    second, _ = simulator.step(np.ones(episodes, dtype=int))
+    first, reward, _ = simulator.step(np.zeros(episodes, dtype=int))
+    second, _, _ = simulator.step(np.ones(episodes, dtype=int))
     exact = [bayes(pomdp, bayes(pomdp, pomdp.start, 0, i), 1, j).sum() for i in range(3) for j in range(3)]
     assert np.bincount(3 * first + second) / episodes == pytest.approx(exact, abs=0.005)
     assert reward.mean() == pytest.approx(pomdp.start @ pomdp.R[:, 0], abs=0.03)

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import torchwfa
 from torchwfa import FineTuner, StochasticWFA, Trajectories, TrajectoryDataModule, ValueHead
-from torchwfa.data.strings import encode
+from torchwfa.data.encoding import encode
 from torchwfa.training.finetune import finetune
 from torchwfa.training.losses import losses, retrace
 from torchwfa.training.settings import Settings
@@ -75,7 +75,7 @@ def test_training_improves_on_random_weights(data, model):
 
 def test_the_penalty_pulls_back_a_diverging_automaton(data):
     module = FineTuner.from_data(data, model="signed", learning_rate=0.02)
-    unit = module.wfa.unit()
+    unit = module.wfa.unit
     module.wfa.matrices.data[0, 0, 0] += 4 * (torch.eye(2) - unit[:, None] * unit)
     assert held_out(module, data)["val_penalty"] > 1
     trainer(max_epochs=10).fit(module, datamodule=data)
@@ -89,7 +89,7 @@ def test_a_ruinous_learning_rate_leaves_the_best_weights(data):
     assert held_out(module, data)["val_loss"] <= before
 
 
-@pytest.mark.parametrize("model", ["stochastic", "signed"])
+@pytest.mark.parametrize("model", ["stochastic", "tt", "signed"])
 def test_a_checkpoint_loads_without_running_code_and_resumes(data, tmp_path, model):
     module = FineTuner.from_data(data, np.float64(0.9), model=model, search=False, num_states=np.int64(3))
     first, path = trainer(max_epochs=1), tmp_path / "last.ckpt"

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 from torch.testing import assert_close
 
-from torchwfa.kernels import fused, reference
+from torchwfa.kernels import Gains, fused, reference
+from torchwfa.kernels.lookup import summed_rows
 from torchwfa.kernels.sparse import advance
 
 
@@ -77,3 +78,29 @@ def test_the_sparse_step_equals_the_dense_one():
     states, symbols = rng.normal(size=(9, 6)), rng.integers(4, size=9)
     moved = advance(states, sparse.csr_array(B.reshape(-1, 6)), symbols)
     assert_close(moved, np.einsum("bs,bst->bt", states, B[symbols]))
+
+
+@pytest.mark.parametrize("backend", [fused, reference])
+@pytest.mark.parametrize("k", [3, 20])
+@pytest.mark.parametrize("every_step", [False, True])
+def test_gains_equal_a_matrix_for_each_pair(backend, k, every_step):
+    beta, B, x, lengths = problem(5, 6, k)
+    log, rows = torch.randn(4, k, dtype=B.dtype, requires_grad=True), torch.randint(4, x.shape)
+    ours = backend.scan(beta, B, x, lengths, every_step, Gains(log, rows))
+    theirs = reference.scan(
+        beta, (B[:, None] * log.exp()[:, None]).flatten(0, 1), 4 * x + rows, lengths, every_step
+    )
+    assert_close(ours, theirs)
+    weights = [torch.randn_like(output) for output in ours]
+    assert_close(*(torch.autograd.grad(y, (beta, B, log), weights) for y in (ours, theirs)))
+
+
+def test_summed_rows():
+    table = torch.randn(3, 2, 4, 5, dtype=torch.float64, requires_grad=True)
+    action, readings = torch.randint(2, (7,)), torch.randint(4, (7, 3))
+    assert_close(
+        summed_rows(table, action, readings), sum(table[f, action, readings[:, f]] for f in range(3))
+    )
+    assert torch.autograd.gradcheck(lambda table: summed_rows(table, action, readings), table)
+    with pytest.raises(ValueError, match="do not fit"):
+        summed_rows(table, action, readings + 4)

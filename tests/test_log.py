@@ -126,3 +126,25 @@ def test_faults_name_their_cause_and_line(read, text, message):
 def test_another_encoding_is_named(read):
     with pytest.raises(ValueError, match="save it as CSV UTF-8"):
         read(CLEAN, "utf-16")
+
+
+@pytest.mark.parametrize(
+    ("header", "sensors"),
+    [
+        ("observation_heat,observation_noise", ("heat", "noise")),
+        ("Observation 1,Observation 2", ("1", "2")),
+        ("observation0,observation1", ("0", "1")),
+    ],
+)
+def test_a_column_for_each_sensor(read, header, sensors):
+    data = read(f"action,reward,{header}\nrun,1,hot,3\nrun,1,cold,\nrun,1,hot,10\n")
+    assert (data.sensors, data.observations) == (sensors, (("cold", "hot"), ("3", "10")))
+    assert (data.first_observation.tolist(), data.observation.tolist()) == (
+        [[1, 0]],
+        [[0, -1], [1, 1], [-1, -1]],
+    )
+
+
+def test_a_plain_observation_beside_sensors_is_pointed_out(read):
+    with pytest.warns(UserWarning, match="To read time too"):
+        assert read("action,reward,observation,observation_time\nrun,1,hot,9:00\n").sensors == ()

@@ -1,5 +1,7 @@
 """Stochastic and signed weights, behind the same β, B and τ."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -8,16 +10,19 @@ from torch.testing import assert_close
 
 from torchwfa import POMDP, WFA, StochasticWFA, ValueHead
 from torchwfa.automata.process import Events
-from torchwfa.automata.signed import SignedWFA
+from torchwfa.data.strings import Alphabet
+from torchwfa.training.start import _as_signed
 
-# 2 actions; 2 observations and the end; 2 levels.
-EVENTS = Events(*torch.cartesian_prod(torch.arange(2), torch.arange(3), torch.arange(2)).T)
+
+def events_of(steps):
+    action, observation, level = torch.as_tensor(steps).T
+    return Events(action, observation[:, None], level)
 
 
 def signed_copy(wfa):
-    signed = SignedWFA(wfa.num_observations, wfa.num_states, wfa.reward_levels)
-    signed.load_weights(wfa.starts(), EVENTS, wfa.event_operators(EVENTS), wfa.unit())
-    return signed
+    """For 2 actions; 2 observations and the end; and 2 levels."""
+    events = events_of(list(itertools.product(range(2), range(3), range(2))))
+    return _as_signed(wfa.tables(), Alphabet(events, (2,), wfa.reward_levels))
 
 
 def test_stochastic_weights_are_the_lemma_of_their_tables():
@@ -25,7 +30,7 @@ def test_stochastic_weights_are_the_lemma_of_their_tables():
     start, _, transition, emission = (table.detach().numpy() for table in wfa.tables())
     joint = transition.reshape(2, 4, 3, 4).swapaxes(0, 1)
     pomdp = POMDP(
-        start[0], joint.sum(axis=2), emission[..., :3].swapaxes(0, 1), joint.sum(axis=3) @ [-1, 0, 5]
+        start[0], joint.sum(axis=2), emission[0, ..., :3].swapaxes(0, 1), joint.sum(axis=3) @ [-1, 0, 5]
     )
     assert isinstance(wfa, WFA)
     for name in ("beta", "B", "tau"):
@@ -64,15 +69,37 @@ def test_log_probabilities_against_the_forward_algorithm(convert):
     start, _, transition, emission = (table.detach().double().numpy() for table in wfa.tables())
     steps, belief, expected = [(0, 1, 0), (1, 3, 1), (1, 0, 0), (0, 0, 1)], start[0], []
     for action, observation, level in steps:
-        shown = 1 if observation == 3 else emission[action, :, observation]  # 3: the reading is missing
+        shown = 1 if observation == 3 else emission[0, action, :, observation]  # 3: the reading is missing
         belief = belief @ transition[action].reshape(3, 2, 3)[:, level] * shown
         expected.append(np.log(belief.sum()))
         belief /= belief.sum()
-    model, events, symbols = convert(wfa), Events(*torch.tensor(steps).T), torch.arange(4)[None]
-    scanned = model.scan_events(events, torch.tensor([2]), symbols, torch.tensor([4]))
+    model, events, symbols = convert(wfa), events_of(steps), torch.arange(4)[None]
+    scanned = model.scan_events(events, torch.tensor([[3]]), symbols, torch.tensor([4]))
     assert model.log_probabilities(*scanned, events, symbols)[0].tolist() == pytest.approx(expected, abs=1e-3)
 
 
 def test_reward_levels_must_fit_the_actions():
     with pytest.raises(ValueError, match=r"\[levels\] or \[2, levels\]"):
         StochasticWFA(2, 2, 3, reward_levels=torch.zeros(3, 2))
+
+
+def test_a_factored_scan_equals_the_dense_automatons():
+    wfa, x = StochasticWFA(2, [3, 2, 2], 4, reward_levels=[1.0]).double(), torch.randint(24, (5, 6))
+    action, *readings = torch.unravel_index(torch.arange(24), (2, 3, 2, 2))
+    events, lengths = Events(action, torch.stack(readings, dim=1), 0 * action), torch.arange(2, 7)
+    states, log_scale = wfa.scan_events(events, torch.full((5, 3), 4), x, lengths)
+    dense_states, dense_scale = wfa.scan(x, lengths)
+    assert_close(states, dense_states)
+    assert_close(log_scale, dense_scale + np.log(2) * torch.arange(7).double().minimum(lengths[:, None]))
+    assert_close(wfa.M, wfa.B.sum(dim=0))
+
+
+def test_hundreds_of_sensors_do_not_underflow_and_the_value_needs_no_dense_b():
+    wfa, readings = StochasticWFA(1, [4] * 200, 1, reward_levels=[1.0]), torch.randint(4, (1, 200))
+    zero = torch.zeros(1, dtype=torch.int64)
+    _, log_scale = wfa.scan_events(Events(zero, readings, zero), readings * 0 + 5, zero[None], zero + 1)
+    exact = wfa.tables().emission[torch.arange(200), 0, 0, readings[0]].log().sum()
+    assert log_scale[0, 1].item() == pytest.approx(exact.item(), rel=1e-5)
+    assert ValueHead(0.9)(wfa).item() == pytest.approx(10, rel=1e-4)
+    with pytest.raises(ValueError, match="past the limit"):
+        wfa(zero[None])

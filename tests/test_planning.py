@@ -52,7 +52,7 @@ def test_evaluate_agrees_with_the_rewards_that_a_simulation_pays():
     state, returns = agent.reset(episodes), np.zeros(episodes)
     for t in range(100):
         action = agent.act(state)
-        observation, reward = simulator.step(action)
+        observation, reward, _ = simulator.step(action)
         returns += 0.9**t * reward
         state = agent.update(state, action, torch.from_numpy(observation))
     result = evaluate(agent, pomdp, episodes=episodes)
@@ -74,7 +74,7 @@ def test_evaluate_matches_names_not_indices(tiger_agent):
         actions=tiger.actions[::-1], observations=tiger.observations[::-1],
     )  # fmt: skip
     assert evaluate(tiger_agent, reordered).mean == pytest.approx(TIGER_OPTIMUM, abs=0.4)
-    with pytest.raises(ValueError, match="action 'listen' that this model lacks"):
+    with pytest.raises(ValueError, match="action 'listen' that this environment lacks"):
         evaluate(tiger_agent, random_pomdp(0))
 
 

@@ -11,14 +11,14 @@ from torch.testing import assert_close
 
 import torchwfa
 from torchwfa import POMDP, StochasticWFA, Trajectories
-from torchwfa.automata.stochastic import Tables
-from torchwfa.data.strings import encode
+from torchwfa.automata.tables import Tables
+from torchwfa.data.encoding import encode
 from torchwfa.training.likelihood import Likelihood
 from torchwfa.training.merging import merge, merge_losses
 
 
 def random_tables(alphabet, k):
-    wfa = StochasticWFA.blank(alphabet.num_observations, k, alphabet.reward_levels)
+    wfa = StochasticWFA.blank(alphabet.factor_sizes, k, alphabet.reward_levels)
     return Tables(*(table.detach() for table in wfa.tables()))
 
 
@@ -30,7 +30,7 @@ def test_expected_counts_against_every_hidden_path():
     for path in itertools.product(range(k), repeat=5):
         steps = list(zip(actions, path, rewards, path[1:], seen, strict=False))
         weight = tables.start[0, path[0]] * math.prod(
-            tables.transition[a, s, r * k + t] * tables.emission[a, t, o] for a, s, r, t, o in steps
+            tables.transition[a, s, r * k + t] * tables.emission[0, a, t, o] for a, s, r, t, o in steps
         )
         total += weight
         for a, s, r, t, _ in steps:

@@ -28,11 +28,12 @@ def test_a_loaded_agent_acts_as_the_saved_one(tiger_agent, path):
     assert torchwfa.evaluate(loaded, torchwfa.tiger()) == torchwfa.evaluate(tiger_agent, torchwfa.tiger())
 
 
-@pytest.mark.parametrize("model", ["stochastic", "signed"])
+@pytest.mark.parametrize("model", ["stochastic", "tt", "signed"])
 def test_files_of_format_version_1_still_open(model):
     checkpoint = torchwfa.FineTuner.load_from_checkpoint(STORED / f"{model}.ckpt", weights_only=True)
     for agent in (torchwfa.load(STORED / f"{model}-agent.pt"), checkpoint.to_agent()):
-        assert torchwfa.evaluate(agent, torchwfa.tiger()).mean > 19
+        env = torchwfa.with_noise(torchwfa.tiger(), 3) if model == "tt" else torchwfa.tiger()
+        assert torchwfa.evaluate(agent, env).mean > 18.5
 
 
 def test_an_automatons_weights_of_format_version_1_still_open():

@@ -5,11 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from torchwfa import functional
 from torchwfa.automata.stochastic import StochasticWFA
+from torchwfa.automata.tensor_train import TensorTrainWFA
 from torchwfa.automata.value import ValueHead
 from torchwfa.automata.wfa import WFA
 
 if TYPE_CHECKING:
     from torchwfa.data.trajectories import Trajectories
+    from torchwfa.envs.gridworld import gridworld
+    from torchwfa.envs.noise import with_noise
+    from torchwfa.envs.pocman import pocman
     from torchwfa.envs.pomdp import POMDP
     from torchwfa.envs.simulator import Simulator, sample
     from torchwfa.envs.tiger import tiger
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
     from torchwfa.planning.evaluation import evaluate
     from torchwfa.planning.solve import solve
     from torchwfa.spectral.start import spectral_init
+    from torchwfa.spectral.stream import HankelSketch
     from torchwfa.training.datamodule import TrajectoryDataModule
     from torchwfa.training.module import FineTuner
     from torchwfa.training.pipeline import fit
@@ -28,40 +33,49 @@ __all__ = [
     "WFA",
     "Agent",
     "FineTuner",
+    "HankelSketch",
     "Simulator",
     "StochasticWFA",
+    "TensorTrainWFA",
     "Trajectories",
     "TrajectoryDataModule",
     "ValueHead",
     "evaluate",
     "fit",
     "functional",
+    "gridworld",
     "load",
+    "pocman",
     "read_log",
     "read_pomdp",
     "sample",
     "solve",
     "spectral_init",
     "tiger",
+    "with_noise",
 ]
 
 # Imported on first use, so that the layer does not wait for Lightning, numba, scipy or pandas.
 _HOMES = {
     "Agent": "planning.agent",
     "FineTuner": "training.module",
+    "HankelSketch": "spectral.stream",
     "POMDP": "envs.pomdp",
     "Simulator": "envs.simulator",
     "Trajectories": "data.trajectories",
     "TrajectoryDataModule": "training.datamodule",
     "evaluate": "planning.evaluation",
     "fit": "training.pipeline",
+    "gridworld": "envs.gridworld",
     "load": "planning.agent",
+    "pocman": "envs.pocman",
     "read_log": "formats.log",
     "read_pomdp": "formats.pomdp_file",
     "sample": "envs.simulator",
     "solve": "planning.solve",
     "spectral_init": "spectral.start",
     "tiger": "envs.tiger",
+    "with_noise": "envs.noise",
 }
 
 

@@ -1,5 +1,6 @@
 """Checks that several packages make of their input, and the limits on size."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
@@ -14,6 +15,9 @@ MAX_NAMES = 100_000
 """States, actions or observations of one process."""
 
 MAX_LEARNED_STATES = 512
+MAX_SENSORS = 256
+
+USE_TENSOR_TRAIN = "use model=tt, with init=sketch"
 
 
 def check_discount(gamma: float) -> float:
@@ -33,14 +37,19 @@ def check_count(name: str, value: int, *, least: int = 1, most: int | None = Non
     return int(value)
 
 
-def check_cells(what: str, *shape: int, limit: int = MAX_CELLS) -> None:
+def check_weight(name: str, value: float) -> float:
+    if not isinstance(value, Real) or not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be a finite number, at least 0; got {value!r}")
+    return float(value)
+
+
+def check_cells(what: str, *shape: int, limit: int = MAX_CELLS, advice: str = "") -> None:
     """Refuse a table of this shape before it is allocated."""
-    cells = 1
-    for size in shape:
-        cells *= int(size)
-    if cells > limit:
+    if math.prod(map(int, shape)) > limit:
         sizes = " × ".join(f"{size:,}" for size in shape)
-        raise ValueError(f"{what} would hold {sizes} entries, past the limit of {limit:,}")
+        raise ValueError(
+            f"{what} would hold {sizes} entries, past the limit of {limit:,}{advice and '; ' + advice}"
+        )
 
 
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:

@@ -17,9 +17,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 import torchwfa
-from torchwfa.checks import check_count
-from torchwfa.envs.pomdp import POMDP
-from torchwfa.planning.evaluation import horizon
+from torchwfa.checks import check_choice, check_count
+from torchwfa.envs.environment import Environment
+from torchwfa.formats.tokens import read_text
+from torchwfa.planning.evaluation import MAX_EPISODES, horizon
 from torchwfa.storage import atomic_write
 from torchwfa.training.settings import Settings
 
@@ -51,15 +52,15 @@ def run(cfg: DictConfig) -> float:
     began = time.perf_counter()
     for key in sorted(OmegaConf.missing_keys(cfg)):
         raise ValueError(f"{key} is needed: add {key}=... to the command")
-    pomdp = _model(cfg.env)
-    settings = _settings(cfg, pomdp)
-    if pomdp is None:
+    env = _environment(cfg.env)
+    settings = _settings(cfg, env)
+    if env is None:
         data = torchwfa.read_log(str(cfg.env.path))
     else:
-        check_count("evaluation.episodes", cfg.evaluation.episodes, least=2)
+        check_count("evaluation.episodes", cfg.evaluation.episodes, least=2, most=MAX_EPISODES)
         horizon(settings.gamma)
         data = torchwfa.sample(
-            pomdp, _whole(cfg.data.steps), episode_length=cfg.data.episode_length, seed=cfg.seed
+            env, _whole(cfg.data.steps), episode_length=cfg.data.episode_length, seed=cfg.seed
         )
     log.info("Learning from %s steps in %s episodes", f"{data.num_steps:,}", f"{data.num_episodes:,}")
 
@@ -76,9 +77,9 @@ def run(cfg: DictConfig) -> float:
         "model_value": float(agent.value(starts).mean()),
         "seconds": seconds,
     }
-    if pomdp is not None:
+    if env is not None:
         log.info("Evaluating on %s new episodes", f"{cfg.evaluation.episodes:,}")
-        result = torchwfa.evaluate(agent, pomdp, episodes=cfg.evaluation.episodes, seed=cfg.seed + 1)
+        result = torchwfa.evaluate(agent, env, episodes=cfg.evaluation.episodes, seed=cfg.seed + 1)
         metrics |= {
             "return_mean": result.mean,
             "return_stderr": result.stderr,
@@ -91,25 +92,27 @@ def run(cfg: DictConfig) -> float:
     return metrics.get("return_mean", metrics["model_value"])
 
 
-def _model(env: DictConfig) -> POMDP | None:
-    """The model to simulate; None for a log."""
+def _environment(env: DictConfig) -> Environment | None:
+    """The process to simulate; None for a log."""
+    check_choice("env.name", env.name, ("tiger", "gridworld", "pocman", "pomdp", "log"))
     if env.name == "tiger":
-        return torchwfa.tiger()
-    if env.name == "pomdp":
-        return torchwfa.read_pomdp(str(env.path))
-    if env.name != "log":
-        raise ValueError(f"unknown env.name {env.name!r}; choose with env=tiger, env=pomdp or env=log")
-    return None
+        return torchwfa.with_noise(torchwfa.tiger(), env.noise_bits) if env.noise_bits else torchwfa.tiger()
+    if env.name == "gridworld":
+        return torchwfa.gridworld(str(env.maze) if env.path is None else read_text(str(env.path)))
+    if env.name == "pocman":
+        return torchwfa.pocman(env.sparse)
+    return torchwfa.read_pomdp(str(env.path)) if env.name == "pomdp" else None
 
 
-def _settings(cfg: DictConfig, pomdp: POMDP | None) -> Settings:
-    own_discount = None if pomdp is None else pomdp.discount
+def _settings(cfg: DictConfig, env: Environment | None) -> Settings:
+    own_discount = None if env is None else env.discount
     return Settings(
         gamma=next(gamma for gamma in (cfg.gamma, own_discount, Settings.gamma) if gamma is not None),
         seed=cfg.seed,
         num_states=cfg.model.states,
         model=cfg.model.name,
         init=cfg.init.name,
+        sketch_size=cfg.init.get("size"),
         search=cfg.model.get("search", False),
         max_epochs=cfg.trainer.max_epochs,
         learning_rate=cfg.trainer.learning_rate,

@@ -1,1 +1,2 @@
 name: tiger
+noise_bits: 0 # more sensors, each a fair coin

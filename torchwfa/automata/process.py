@@ -1,26 +1,42 @@
-"""What the learner's two parametrisations have in common."""
+"""What the learner's parametrisations have in common."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from torchwfa import functional
 from torchwfa.automata.wfa import WFA
 from torchwfa.checks import check_cells, check_count
 
 
 class Events(NamedTuple):
-    """What each of the learner's symbols stands for. Each field is [events] integers.
+    """What each of the learner's symbols stands for, as integers.
 
     An event is a step with its reward: rewards teach the learner, although the agent never sees them.
-    With O observations, observation O says that the process ended, and O + 1 that the reading is missing.
+    If the largest factor has N values, reading N + 1 is a missing one. Reading N of the first factor marks
+    a boundary: in an event, the end of the process; as a first observation, the middle of an episode.
     """
 
     action: Tensor
+    """[events]"""
     observation: Tensor
+    """[events, factors]"""
     level: Tensor
+    """[events]"""
+
+    def take(self, rows: Tensor) -> Events:
+        return Events(*(field.index_select(0, rows) for field in self))
+
+    def occurring(self, x: Tensor) -> tuple[Events, Tensor]:
+        """The same strings [batch, time], over no more events than they have steps."""
+        if len(self.action) <= x.numel():
+            return self, x
+        return self.take(x.flatten()), torch.arange(x.numel(), device=x.device).view(x.shape)
 
 
 class ProcessWFA(WFA, ABC):
@@ -29,6 +45,7 @@ class ProcessWFA(WFA, ABC):
     Its β, B and τ are computed from its parameters, over symbols action · observations + observation.
 
     Attributes:
+        factor_sizes: how many values each factor of an observation takes.
         reward_levels: [actions, levels], float64: the reward that each level stands for.
         reward_offsets: [k, actions]: the part of the expected reward that levels are too coarse to hold.
     """
@@ -36,49 +53,39 @@ class ProcessWFA(WFA, ABC):
     reward_levels: Tensor
     reward_offsets: Tensor
 
-    def __init__(self, num_observations: int, num_states: int, reward_levels: Tensor) -> None:
+    def __init__(self, factor_sizes: Sequence[int], num_states: int, reward_levels: Tensor) -> None:
         nn.Module.__init__(self)  # WFA's own would make β, B and τ free parameters
         self.num_actions = len(reward_levels)
-        self.num_observations = check_count("num_observations", num_observations)
+        self.factor_sizes = tuple(check_count("num_observations", size) for size in factor_sizes)
         k = check_count("num_states", num_states)
-        check_cells("B", self.num_actions, max(num_observations, reward_levels.shape[1]), k, k)
+        check_cells("the transitions", *reward_levels.shape, k, k)
+        check_cells("the emissions", len(factor_sizes), self.num_actions, k, max(factor_sizes))
         self.register_buffer("reward_levels", reward_levels.double().clone())
         self.register_buffer("reward_offsets", torch.zeros(k, self.num_actions))
 
     @abstractmethod
-    def starts(self) -> Tensor:
-        """[observations + 2, k]: the start, times the probability of each first observation; the start
-        where none is seen; and the state in the middle of an episode, of which nothing is known."""
+    def scan_events(self, events: Events, first: Tensor, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """`scan` for strings of events x [batch, time], after first observations [batch, factors]."""
 
     @abstractmethod
-    def unit(self) -> Tensor:
-        """[k]: a state's product with this is its probability."""
+    def log_probabilities(self, states: Tensor, log_scale: Tensor, events: Events, x: Tensor) -> Tensor:
+        """log P(event | history, action), [batch, time], from the scan of those strings."""
 
     @abstractmethod
-    def event_operators(self, events: Events) -> Tensor:
-        """[events, k, k]: the matrix of each event, given its action."""
+    def beliefs(self, states: Tensor) -> Tensor:
+        """Scanned states [..., k], scaled to probability 1."""
 
     @abstractmethod
     def operators(self) -> Tensor:
         """[actions, observations, k, k]: the matrix of each observation, given the action."""
 
     @abstractmethod
-    def level_probabilities(self) -> Tensor:
-        """[actions, k, levels]"""
+    def transitions(self) -> Tensor:
+        """[actions, k, k]: `operators` summed over the observations."""
 
     @abstractmethod
-    def log_probabilities(self, states: Tensor, log_scale: Tensor, events: Events, symbols: Tensor) -> Tensor:
-        """log P(event | history, action), [batch, time], from the scan of those symbols [batch, time]."""
-
-    def scan_events(
-        self, events: Events, starts: Tensor, symbols: Tensor, lengths: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """`scan` for strings of events [batch, time], which begin in these rows [batch] of `starts()`."""
-        return functional.scan(self.starts()[starts], self.event_operators(events), symbols, lengths)
-
-    def beliefs(self, states: Tensor) -> Tensor:
-        """Scanned states [..., k], scaled to probability 1: as they are, while no weight is negative."""
-        return states
+    def level_probabilities(self) -> Tensor:
+        """[actions, k, levels]"""
 
     def rewards(self) -> Tensor:
         """R, [k, actions]."""
@@ -87,12 +94,13 @@ class ProcessWFA(WFA, ABC):
         return torch.einsum("asl,al->sa", probabilities, levels) + self.reward_offsets
 
     @property
-    def beta(self) -> Tensor:  # type: ignore[override]
-        return self.starts()[self.num_observations]
+    def B(self) -> Tensor:  # type: ignore[override]
+        check_cells("the dense B", self.num_symbols, self.num_states, self.num_states)
+        return self.operators().flatten(0, 1) / self.num_actions
 
     @property
-    def B(self) -> Tensor:  # type: ignore[override]
-        return self.operators().flatten(0, 1) / self.num_actions
+    def M(self) -> Tensor:
+        return self.transitions().mean(dim=0)
 
     @property
     def tau(self) -> Tensor:  # type: ignore[override]
@@ -100,7 +108,7 @@ class ProcessWFA(WFA, ABC):
 
     @property
     def num_symbols(self) -> int:
-        return self.num_actions * self.num_observations
+        return self.num_actions * prod(self.factor_sizes)
 
     @property
     def num_states(self) -> int:

@@ -16,11 +16,11 @@ class ValueHead(nn.Module):
 
     def forward(self, wfa: WFA) -> Tensor:
         """ω = (I − γM)⁻¹τ, shaped like τ. Raises ValueError if ρ(γM) ≥ 1."""
-        return functional.value(wfa.B, wfa.tau, self.gamma)
+        return functional.value(wfa.M[None], wfa.tau, self.gamma)
 
     def penalty(self, wfa: WFA) -> Tensor:
         """A scalar loss that keeps ρ(γM) below 1: zero well inside, with a finite gradient everywhere."""
-        return functional.penalty(wfa.B, self.gamma)
+        return functional.penalty(wfa.M[None], self.gamma)
 
     def extra_repr(self) -> str:
         return f"gamma={self.gamma}"

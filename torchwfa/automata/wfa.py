@@ -44,34 +44,29 @@ class WFA(nn.Module):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Start near the identity, so that a prefix is remembered, and with ρ(M) ≈ 1, so that ω exists."""
-        num_symbols, k, _ = self.B.shape
-        self.beta.normal_(std=k**-0.5)
-        self.tau.normal_(std=k**-0.5)
-        self.B.normal_(std=0.3 * k**-0.5)
-        self.B -= self.B.mean(dim=0)
-        self.B.diagonal(dim1=1, dim2=2).add_(1)
-        self.B /= num_symbols
+        self.beta.normal_(std=self.num_states**-0.5)
+        self.tau.normal_(std=self.num_states**-0.5)
+        for matrices in self._matrices():
+            matrices.normal_(std=0.3 * matrices.shape[1] ** -0.5)
+            matrices -= matrices.mean(dim=0)
+            matrices.diagonal(dim1=1, dim2=2).add_(1)
+            matrices /= len(matrices)
 
     @staticmethod
     def from_tensors(beta: Tensor, B: Tensor, tau: Tensor) -> WFA:
         """Copy β [k], B [symbols, k, k] and τ [k] or [k, outputs] into a new layer of the same dtype."""
-        weights = {"beta": torch.as_tensor(beta), "B": torch.as_tensor(B), "tau": torch.as_tensor(tau)}
-        beta, B, tau = weights.values()
+        B = torch.as_tensor(B)
         kernels.check_matrices(B)
-        num_symbols, k, _ = B.shape
-        if beta.shape != (k,) or tau.shape[:1] != (k,) or tau.ndim > 2:
-            raise ValueError(
-                f"B has {k} states, so beta must have shape [{k}] and tau [{k}] or [{k}, outputs]; "
-                f"got {list(beta.shape)} and {list(tau.shape)}"
-            )
         # Built on the meta device, so that copying draws no random numbers.
-        wfa = WFA(num_symbols, k, tau.shape[1] if tau.ndim == 2 else None, device="meta")
-        for name, weight in weights.items():
-            kernels.check_matches(name, weight, B)
-            if not weight.isfinite().all():
-                raise ValueError(f"{name} holds NaN or infinity")
-            setattr(wfa, name, nn.Parameter(weight.detach().clone(memory_format=torch.contiguous_format)))
+        wfa = WFA(len(B), B.shape[1], device="meta")
+        wfa.B = wfa._copied("B", B, B)
+        wfa.beta, wfa.tau = wfa._copied_ends(beta, tau, B)
         return wfa
+
+    @property
+    def M(self) -> Tensor:
+        """Σ_σ B_σ, [k, k]."""
+        return self.B.sum(dim=0)
 
     @property
     def num_symbols(self) -> int:
@@ -96,3 +91,24 @@ class WFA(nn.Module):
     def extra_repr(self) -> str:
         outputs = f", num_outputs={self.tau.shape[1]}" if self.tau.ndim == 2 else ""
         return f"num_symbols={self.num_symbols}, num_states={self.num_states}{outputs}"
+
+    def _matrices(self) -> list[Tensor]:
+        return [self.B]
+
+    def _copied_ends(self, beta: Tensor, tau: Tensor, like: Tensor) -> tuple[nn.Parameter, nn.Parameter]:
+        k, copies = self.num_states, (self._copied("beta", beta, like), self._copied("tau", tau, like))
+        beta, tau = copies
+        if beta.shape != (k,) or tau.shape[:1] != (k,) or tau.ndim > 2:
+            raise ValueError(
+                f"B has {k} states, so beta must have shape [{k}] and tau [{k}] or [{k}, outputs]; "
+                f"got {list(beta.shape)} and {list(tau.shape)}"
+            )
+        return copies
+
+    @staticmethod
+    def _copied(name: str, weight: Tensor, like: Tensor) -> nn.Parameter:
+        weight = torch.as_tensor(weight)
+        kernels.check_matches(name, weight, like)
+        if not weight.is_floating_point() or not weight.isfinite().all():
+            raise ValueError(f"{name} must hold floating-point numbers, none of them NaN or infinity")
+        return nn.Parameter(weight.detach().clone(memory_format=torch.contiguous_format))

@@ -1,5 +1,9 @@
 """Rewards as a few levels, so that they can be part of a symbol."""
 
+from __future__ import annotations
+
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,25 +11,40 @@ _EXACT_LEVELS = 12
 _ROUNDED_LEVELS = 6
 
 
-def reward_levels(action: NDArray, reward: NDArray, num_actions: int) -> tuple[NDArray, NDArray]:
-    """Each step's level [steps], and the mean reward of each level [actions, levels].
+class RewardLevels(NamedTuple):
+    """Every action has its own levels: its distinct rewards where they are few, else clusters of them."""
 
-    Every action has its own levels: its distinct rewards where they are few, else clusters of them.
-    """
-    level, means = np.zeros(len(reward), dtype=np.int64), np.zeros((num_actions, _EXACT_LEVELS))
-    order = np.argsort(action, kind="stable")
-    for a, steps in enumerate(np.split(order, np.bincount(action, minlength=num_actions).cumsum()[:-1])):
-        values, inverse, counts = np.unique(reward[steps], return_inverse=True, return_counts=True)
-        if len(values) > _EXACT_LEVELS:
-            cluster = _clusters(values, counts)
-            inverse = cluster[inverse]
-            values = np.bincount(cluster, values * counts) / np.bincount(cluster, counts)
-        level[steps], means[a] = inverse, np.pad(values, (0, _EXACT_LEVELS - len(values)), mode="edge")
-    return level, means[:, : level.max() + 1]
+    means: NDArray
+    """[actions, levels]. An action with fewer levels repeats its last."""
+    bounds: NDArray
+    """[actions, levels − 1]: the rewards between levels."""
+
+    @classmethod
+    def fit(cls, action: NDArray, reward: NDArray, num_actions: int) -> RewardLevels:
+        """action, reward: [steps], in which every action occurs."""
+        means, bounds = np.empty((num_actions, _EXACT_LEVELS)), np.full((num_actions, _EXACT_LEVELS), np.inf)
+        order = np.argsort(action.astype(np.min_scalar_type(num_actions)), kind="stable")
+        for a, rewards in enumerate(np.split(reward[order], np.bincount(action).cumsum()[:-1])):
+            values, counts = np.unique(rewards, return_counts=True)
+            firsts = np.arange(len(values)) if len(values) <= _EXACT_LEVELS else _clusters(values, counts)
+            own = np.add.reduceat(values * counts, firsts) / np.add.reduceat(counts, firsts)
+            means[a] = np.pad(
+                values if len(own) == len(values) else own, (0, _EXACT_LEVELS - len(own)), "edge"
+            )
+            bounds[a, : len(own) - 1] = (values[firsts[1:] - 1] + values[firsts[1:]]) / 2
+        most = np.isfinite(bounds).sum(axis=1).max()
+        return cls(means[:, : most + 1], bounds[:, :most])
+
+    def of(self, action: NDArray, reward: NDArray) -> NDArray:
+        """Each step's level, [steps]."""
+        level = np.zeros(len(reward), dtype=np.int32)
+        for bound in self.bounds.T:
+            level += reward > bound[action]
+        return level
 
 
 def _clusters(values: NDArray, counts: NDArray) -> NDArray:
-    """Cut sorted values, again and again, where that removes the most squared error. → cluster [values].
+    """Cut sorted values, again and again, where that removes the most squared error. → each piece's start.
 
     Unlike quantiles, this gives a rare disaster a level of its own.
     """
@@ -41,4 +60,4 @@ def _clusters(values: NDArray, counts: NDArray) -> NDArray:
         low, high = bounds[piece - 1], bounds[piece]
         gain = explained(low, cuts) + explained(cuts, high) - explained(low, high)
         bounds = np.union1d(bounds, cuts[gain.argmax()])
-    return np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+    return bounds[:-1]

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from torchwfa.automata.process import Events
-from torchwfa.data.rewards import reward_levels
-from torchwfa.data.trajectories import MISSING, Trajectories
 
-_LONGEST_STRING = 256
-_FEWEST_STRINGS = 20
 _HELD_OUT_SHARE, _MOST_HELD_OUT_STEPS = 0.1, 100_000
 
 
 class Alphabet(NamedTuple):
     events: Events
     """The events that occur."""
-    num_observations: int
+    factor_sizes: tuple[int, ...]
     reward_levels: Tensor
     """[actions, levels], float64."""
 
     @property
     def num_actions(self) -> int:
         return len(self.reward_levels)
+
+    @property
+    def boundary(self) -> int:
+        """The reading that marks a boundary; one more is a missing reading. See `Events`."""
+        return max(self.factor_sizes)
 
     @property
     def num_events(self) -> int:
@@ -41,8 +40,8 @@ class Strings(NamedTuple):
     """[strings, time]: indices of events. Padding is 0 here and below."""
     lengths: Tensor
     """[strings]"""
-    starts: Tensor
-    """[strings]: how each begins, as a row of `ProcessWFA.starts`."""
+    first: Tensor
+    """[strings, factors]: what was seen before the first action, coded as in `Events`."""
     residuals: Tensor
     """[strings, time]: each reward, less that of its level."""
     ratios: Tensor
@@ -87,55 +86,3 @@ class Split(NamedTuple):
     alphabet: Alphabet
     train: Strings
     held_out: Strings
-
-
-def encode(data: Trajectories) -> tuple[Alphabet, Strings]:
-    if not isinstance(data, Trajectories):
-        raise ValueError(f"data must be Trajectories, such as read_log returns; got {type(data).__name__}")
-    num_actions, num_observations = len(data.actions), len(data.observations)
-    uses = np.bincount(data.action, minlength=num_actions)
-    if not uses.all():
-        raise ValueError(
-            f"action {data.actions[uses.argmin()]!r} is never taken in these {data.num_steps:,} steps, so "
-            "nothing can be learned of it. Collect more steps, or number the actions from 0 without it"
-        )
-    level, levels = reward_levels(data.action, data.reward, num_actions)
-    observation = np.where(data.observation == MISSING, num_observations + 1, data.observation)
-    observation[data.lengths.cumsum()[data.terminated] - 1] = num_observations
-    shape = (num_actions, num_observations + 2, levels.shape[1])
-    found, symbols = np.unique(
-        np.ravel_multi_index((data.action, observation, level), shape), return_inverse=True
-    )
-    events = Events(*(torch.tensor(field) for field in np.unravel_index(found, shape)))
-
-    # Without probabilities, the best guess is that the logger did not look at the history.
-    probability = (uses / data.num_steps)[data.action] if data.probability is None else data.probability
-    lengths, episode, is_first = _cut(data.lengths)
-    first = np.where(data.first_observation == MISSING, num_observations, data.first_observation)
-    mask = np.arange(lengths.max()) < lengths[:, None]
-
-    def padded(values: NDArray, dtype: type) -> Tensor:
-        table: NDArray = np.zeros(mask.shape, dtype=dtype)
-        table[mask] = values
-        return torch.from_numpy(table)
-
-    return Alphabet(events, num_observations, torch.tensor(levels)), Strings(
-        padded(symbols, np.int64),
-        torch.from_numpy(lengths),
-        torch.from_numpy(np.where(is_first, first[episode], num_observations + 1)).long(),
-        padded(data.reward - levels[data.action, level], np.float32),
-        padded(1 / (num_actions * probability.clip(min=1e-6)), np.float32),
-    )
-
-
-def _cut(lengths: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Cut episodes so that padding stays small and even one long stream has strings to hold out.
-
-    Returns each piece's length, its episode, and whether it opens that episode.
-    """
-    longest = int(min(_LONGEST_STRING, max(16, min(4 * lengths.mean(), lengths.sum() / _FEWEST_STRINGS))))
-    pieces = -(-lengths // longest)
-    episode = np.repeat(np.arange(len(lengths)), pieces)
-    index = np.arange(len(episode)) - (pieces.cumsum() - pieces)[episode]
-    size, extra = np.divmod(lengths[episode], pieces[episode])
-    return size + (index < extra), episode, index == 0

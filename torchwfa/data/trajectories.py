@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from torchwfa.checks import MAX_NAMES, MAX_STEPS, check_count, check_names
+from torchwfa.checks import MAX_NAMES, MAX_SENSORS, MAX_STEPS, check_count, check_names
+from torchwfa.data.names import Named, Names, sorted_names
 
 MISSING = -1
 MAX_REWARD = 1e15
 
 
-class Trajectories:
+class Trajectories(Named):
     """Episodes of a process. At each step an action is taken, earns a reward, and an observation follows.
 
     Each of `actions`, `observations`, `rewards` and `probabilities` is an array [episodes, time], a list
@@ -24,15 +24,19 @@ class Trajectories:
     Args:
         actions: indices from 0, or names.
         observations: what was seen *after* each action: indices (−1: missing) or names ("": missing).
+            With several sensors, it has one more axis at the end, as does `first_observations`.
         rewards: what each action earned.
         lengths: [episodes]. Past its length, a row of an [episodes, time] array is padding.
         first_observations: [episodes], what was seen before the first action.
         terminated: [episodes], whether the process ended there. By default each was only cut short.
         probabilities: the logging policy's probability of each action that it took.
-        action_names, observation_names: the name of each index.
+        action_names, observation_names: the name of each index. With several sensors, a list of
+            observation names for each.
+        sensor_names: the name of each sensor.
 
     Attributes:
-        actions, observations: the names (str), by index.
+        action, observation, reward, probability: [steps]; `observation` may be [steps, sensors].
+        lengths, first_observation, terminated: [episodes], likewise.
     """
 
     def __init__(
@@ -46,27 +50,29 @@ class Trajectories:
         terminated: ArrayLike | None = None,
         probabilities: ArrayLike | None = None,
         action_names: Sequence[str] | None = None,
-        observation_names: Sequence[str] | None = None,
+        observation_names: Sequence[str] | Sequence[Sequence[str]] | None = None,
+        sensor_names: Sequence[str] | None = None,
     ) -> None:
-        flat_actions, self.lengths = _flatten("actions", actions, lengths)
+        flat_actions, self.lengths = _flatten("actions", actions, lengths, 0)
 
-        def per_step(name: str, values: ArrayLike) -> NDArray:
-            flat, own_lengths = _flatten(name, values, lengths)
+        def per_step(name: str, values: ArrayLike, extra_axes: int = 0) -> NDArray:
+            flat, own_lengths = _flatten(name, values, lengths, extra_axes)
             if not np.array_equal(own_lengths, self.lengths):
                 raise ValueError(f"{name} and actions differ in shape: each needs one entry for each step")
             return flat
 
-        self.action, self.actions = _encode("actions", flat_actions, action_names)
+        self.action, action_names = _encode("actions", flat_actions, action_names)
         self._require(self.action >= 0, "the action is missing or negative")
 
-        seen = per_step("observations", observations)
+        seen = per_step("observations", observations, int(_depth(observations) > _depth(actions)))
         if first_observations is not None:
-            seen = np.concatenate([seen, self._per_episode("first_observations", first_observations)])
-        codes, self.observations = _encode("observations", seen, observation_names)
-        self.observation = codes[: self.num_steps]
-        self.first_observation = (
-            np.full(self.num_episodes, MISSING) if first_observations is None else codes[self.num_steps :]
-        )
+            first = self._per_episode("first_observations", first_observations, seen.shape[1:])
+            seen = np.concatenate([seen, first])
+        codes, readings, sensors = _encode_readings(seen, observation_names, sensor_names)
+        self._names = Names.checked(action_names, readings, sensors)
+        self.observation, self.first_observation = codes[: self.num_steps], codes[self.num_steps :]
+        if first_observations is None:
+            self.first_observation = np.full((self.num_episodes, *codes.shape[1:]), MISSING)
 
         self.reward = _numbers("rewards", per_step("rewards", rewards))
         self._require(
@@ -96,17 +102,13 @@ class Trajectories:
         return len(self.lengths)
 
     def __repr__(self) -> str:
-        return (
-            f"Trajectories({self.num_episodes:,} episodes, {self.num_steps:,} steps, "
-            f"{len(self.actions)} actions, {len(self.observations)} observations)"
-        )
+        size = f"{self.num_episodes:,} episodes, {self.num_steps:,} steps"
+        return f"Trajectories({size}, {self._names.describe()})"
 
-    def _per_episode(self, name: str, values: ArrayLike) -> NDArray:
-        array = np.asarray(values)
-        if array.shape != self.lengths.shape:
-            raise ValueError(
-                f"{name} must have shape [{self.num_episodes}], one per episode; got {list(array.shape)}"
-            )
+    def _per_episode(self, name: str, values: ArrayLike, each: tuple[int, ...] = ()) -> NDArray:
+        array, shape = np.asarray(values), [self.num_episodes, *each]
+        if list(array.shape) != shape:
+            raise ValueError(f"{name} must have shape {shape}, one per episode; got {list(array.shape)}")
         return array
 
     def _require(self, holds: NDArray, fault: str) -> None:
@@ -119,32 +121,24 @@ class Trajectories:
             )
 
 
-def tidy(name: object) -> str:
-    """A name without the differences that cannot be seen: outer spaces, and how accents are encoded."""
-    return unicodedata.normalize("NFC", str(name).strip())
+def _depth(values: Any) -> int:
+    """The number of axes, even where the episodes differ in length."""
+    return 1 + _depth(values[0]) if isinstance(values, list | tuple) and values else np.ndim(values)
 
 
-def sorted_names(names: Iterable[str]) -> list[str]:
-    """Whole numbers by value, so that "2" comes before "10", then the rest alphabetically."""
-    return sorted(names, key=lambda name: (0, int(name), name) if _is_whole(name) else (1, 0, name))
-
-
-def _is_whole(name: str) -> bool:
-    return len(name) < 100 and name.removeprefix("-").isdecimal()
-
-
-def _flatten(name: str, values: Any, lengths: ArrayLike | None) -> tuple[NDArray, NDArray]:
-    """Any accepted layout → the values [steps] and the episodes' lengths."""
-    if isinstance(values, list | tuple) and values and np.ndim(values[0]) == 1:
+def _flatten(name: str, values: Any, lengths: ArrayLike | None, extra_axes: int) -> tuple[NDArray, NDArray]:
+    """Any accepted layout → the values [steps, extra axes] and the episodes' lengths."""
+    if isinstance(values, list | tuple) and _depth(values) == 2 + extra_axes:
         rows = [np.asarray(row) for row in values]
         widths = np.array([len(row) for row in rows])
         flat = np.concatenate([row for row in rows if len(row)] or [np.empty(0)])
     else:
         array = np.asarray(values)
-        if array.ndim not in (1, 2):
+        if array.ndim - extra_axes not in (1, 2):
             raise ValueError(f"{name} must have shape [episodes, time] or [steps]; got {list(array.shape)}")
-        widths = np.full(len(array), array.shape[1]) if array.ndim == 2 else np.array([len(array)])
-        flat = array.reshape(-1)
+        array = array[None] if array.ndim - extra_axes == 1 else array
+        widths = np.full(len(array), array.shape[1])
+        flat = array.reshape(widths.sum(), *array.shape[2:])
     if lengths is not None:
         wanted = np.asarray(lengths)
         if wanted.ndim != 1 or wanted.dtype.kind not in "iu":
@@ -163,6 +157,23 @@ def _flatten(name: str, values: Any, lengths: ArrayLike | None) -> tuple[NDArray
     if widths.min() < 1:
         raise ValueError(f"episode {widths.argmin()} has no steps; leave it out")
     return flat, widths.astype(np.int64)
+
+
+def _encode_readings(
+    seen: NDArray, names: Any, sensors: Sequence[str] | None
+) -> tuple[NDArray, Sequence[Sequence[str]], Sequence[object]]:
+    """Observations [n] or [n, sensors] → their indices, each sensor's names for those, and the sensors."""
+    if seen.ndim == 1:
+        if sensors is not None:
+            raise ValueError("sensor_names needs observations with one more axis than actions has")
+        codes, own = _encode("observations", seen, names)
+        return codes, [own], ()
+    count = check_count("the number of sensors", seen.shape[1], most=MAX_SENSORS)
+    if names is not None and (len(names) != count or any(isinstance(own, str) for own in names)):
+        raise ValueError(f"observation_names must hold a list of names for each of the {count} sensors")
+    columns = [_encode("observations", seen[:, j], None if names is None else names[j]) for j in range(count)]
+    indices, readings = zip(*columns, strict=True)
+    return np.stack(indices, axis=1), readings, range(count) if sensors is None else sensors
 
 
 def _encode(kind: str, values: NDArray, names: Sequence[str] | None) -> tuple[NDArray, tuple[str, ...]]:

@@ -13,6 +13,9 @@ from scipy.sparse import csr_array
 
 from torchwfa.automata.wfa import WFA
 from torchwfa.checks import check_cells, check_names
+from torchwfa.data.names import Names
+from torchwfa.envs.environment import Environment, Episodes, Step
+from torchwfa.kernels.sparse import advance
 
 ROUNDING = 1e-3
 """How far from 1 a distribution may sum; it is then renormalised."""
@@ -30,7 +33,7 @@ class Outcomes(NamedTuple):
     probability: NDArray
 
 
-class POMDP:
+class POMDP(Environment):
     """A process whose model is known.
 
     Args:
@@ -73,8 +76,8 @@ class POMDP:
             raise ValueError(f"the discount must lie between 0 and 1; got {discount}")
         self.discount = discount
         self.states = check_names("states", states, k)
-        self.actions = check_names("actions", actions, self.O.shape[1])
-        self.observations = check_names("observations", observations, self.O.shape[2])
+        readings = check_names("observations", observations, self.O.shape[2])
+        self._names = Names(check_names("actions", actions, self.O.shape[1]), (readings,))
 
         self._outcomes = outcomes = _list_outcomes(self.T, self.O)
         if callable(R):
@@ -112,10 +115,39 @@ class POMDP:
         return csr_array((probability, (row, next_state)), shape=(num_actions * num_observations * k, k))
 
     def __repr__(self) -> str:
-        return (
-            f"POMDP({len(self.states)} states, {len(self.actions)} actions, "
-            f"{len(self.observations)} observations, discount={self.discount})"
-        )
+        return f"POMDP({len(self.states)} states, {self._names.describe()}, discount={self.discount})"
+
+    def _begin(self, batch_size: int, rng: np.random.Generator, averaged: bool) -> Episodes:
+        return _Episodes(self, batch_size, rng, averaged)
+
+    @cached_property
+    def _lottery(self) -> tuple[NDArray, NDArray]:
+        """The outcomes' running probability, and where those of each (state, action) begin."""
+        pairs = self._outcomes.state * len(self.actions) + self._outcomes.action
+        return self._outcomes.probability.cumsum(), np.searchsorted(pairs, np.arange(self.R.size + 1))
+
+
+class _Episodes(Episodes):
+    def __init__(self, pomdp: POMDP, batch_size: int, rng: np.random.Generator, averaged: bool) -> None:
+        self._pomdp, self._rng, self._belief = pomdp, rng, None
+        self._state = rng.choice(len(pomdp.start), batch_size, p=pomdp.start)
+        if averaged:
+            check_cells("a belief for each episode", batch_size, len(pomdp.start))
+            self._belief = np.tile(pomdp.start, (batch_size, 1))
+
+    def step(self, action: NDArray) -> Step:
+        pomdp, (cumulative, bounds) = self._pomdp, self._pomdp._lottery
+        # The outcomes of one (state, action) are neighbours and sum to 1, so one search draws them all.
+        pair = self._state * len(pomdp.actions) + action
+        drawn = np.searchsorted(cumulative, pair + self._rng.random(len(pair)))
+        drawn = drawn.clip(bounds[pair], bounds[pair + 1] - 1)
+        self._state, observation = pomdp._outcomes.next_state[drawn], pomdp._outcomes.observation[drawn]
+        reward = pomdp._outcome_rewards[drawn]
+        if self._belief is not None:
+            reward = np.einsum("bs,bs->b", self._belief, pomdp.R.T[action])
+            moved = advance(self._belief, pomdp._operators, action * len(pomdp.observations) + observation)
+            self._belief = moved / moved.sum(axis=1, keepdims=True)
+        return Step(observation, reward, np.zeros(len(pair), dtype=bool))
 
 
 def distributions(name: str, table: ArrayLike) -> NDArray:

@@ -1,5 +1,6 @@
 """Trajectory logs: one row for each step."""
 
+import re
 import unicodedata
 import warnings
 from collections import Counter
@@ -8,44 +9,36 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from torchwfa.data.trajectories import MAX_REWARD, MISSING, Trajectories, sorted_names
+from torchwfa.checks import MAX_SENSORS, check_count
+from torchwfa.data.names import sorted_names
+from torchwfa.data.trajectories import MAX_REWARD, MISSING, Trajectories
 from torchwfa.formats.table import Table
 from torchwfa.formats.tokens import is_number
 from torchwfa.storage import PathLike
 
-_OBSERVATIONS = ("observation", "next_observation")
+_OBSERVATION = re.compile(r"(?:next_)?observation(?:_(.+)|[.\[]?(\d+)]?)?")
 _FLAGS = ("terminated", "truncated")
-_COLUMNS = ("episode", "step", "action", "reward", "probability", *_OBSERVATIONS, *_FLAGS)
+_COLUMNS = ("episode", "step", "action", "reward", "probability", *_FLAGS)
 _MOST_REAL_VALUES = 64
 
 
 def read_log(path: PathLike) -> Trajectories:
     """Read a CSV or TSV log with the columns action, reward, and observation or next_observation.
 
-    It may also have episode, step, terminated, truncated and probability. A fault raises ValueError,
-    naming its line.
+    Several sensors have a column each, such as observation_heat and observation_noise. It may also have
+    episode, step, terminated, truncated and probability. A fault raises ValueError, naming its line.
     """
     table = Table(Path(path), required=("action", "reward"))
+    sensors = _sensors(table)
     _check_columns(table)
     (action,), action_names = _categories(table, ["action"])
     table.require(action != MISSING, "must name an action", "action")
-    (before, after), observation_names = _categories(table, list(_OBSERVATIONS))
     reward = table.numbers("reward")
     table.require(np.abs(reward) <= MAX_REWARD, f"is past the limit of {MAX_REWARD:g}", "reward")
     terminated, truncated = map(table.flags, _FLAGS)
     order, ends = _episodes(table, terminated | truncated)
-
-    # What was seen after one step is what was seen before the next.
-    rows, following = order[~ends], order[1:][~ends[:-1]]
-    agree = np.ones(len(table), dtype=bool)
-    agree[following] = (before[following] == after[rows]) | (
-        np.minimum(before[following], after[rows]) == MISSING
-    )
-    table.require(
-        agree, "is not the previous step's next_observation: is a row lost, or does an episode end unmarked?",
-        "observation",
-    )  # fmt: skip
-    after[rows] = np.maximum(after[rows], before[following])
+    first, after, names = zip(*(_readings(table, own, order, ends) for own in sensors.values()), strict=True)
+    plain = "" in sensors
 
     probability = None
     if "probability" in table.names:
@@ -53,24 +46,58 @@ def read_log(path: PathLike) -> Trajectories:
         table.require((probability > 0) & (probability <= 1), "must be above 0 and at most 1", "probability")
     return Trajectories(
         action[order],
-        after[order],
+        after[0] if plain else np.stack(after, axis=1),
         reward[order],
         lengths=np.diff(np.flatnonzero(ends), prepend=-1),
-        first_observations=before[order][np.roll(ends, 1)],
+        first_observations=first[0] if plain else np.stack(first, axis=1),
         terminated=terminated[order][ends],
         probabilities=None if probability is None else probability[order],
         action_names=action_names,
-        observation_names=observation_names,
+        observation_names=names[0] if plain else names,
+        sensor_names=None if plain else list(sensors),
     )
 
 
-def _check_columns(table: Table) -> None:
-    names = set(table.names) - {""}
-    if not names & set(_OBSERVATIONS):
+def _sensors(table: Table) -> dict[str, list[str]]:
+    """Each sensor's column before the action, whether or not there is one, and after. A plain one is ""."""
+    sensors = {}
+    for match in filter(None, map(_OBSERVATION.fullmatch, table.names)):
+        before = match[0].removeprefix("next_")
+        sensors[match[1] or match[2] or ""] = [before, f"next_{before}"]
+    if not sensors:
         found = ", ".join(table.names)
         raise ValueError(
             f"{table.path} has no observation or next_observation column; it has {found}. Rename one"
         )
+    if "" in sensors and len(sensors) > 1:
+        others = ", ".join(filter(None, sensors))
+        warnings.warn(
+            f"{table.path}: only the plain observation column is read. To read {others} too, "
+            "give that column a sensor's name, such as observation_main",
+            stacklevel=3,
+        )
+        return {"": sensors[""]}
+    check_count("the number of sensors", len(sensors), most=MAX_SENSORS)
+    return sensors
+
+
+def _readings(
+    table: Table, columns: list[str], order: NDArray, ends: NDArray
+) -> tuple[NDArray, NDArray, list[str]]:
+    """What one sensor showed first [episodes] and after each step [steps], and the names of those."""
+    (before, after), names = _categories(table, columns)
+    # What was seen after one step is what was seen before the next.
+    rows, following = order[~ends], order[1:][~ends[:-1]]
+    left, found, agree = after[rows], before[following], np.ones(len(table), dtype=bool)
+    agree[following] = (left == found) | (np.minimum(left, found) == MISSING)
+    fault = f"is not the previous step's {columns[1]}: is a row lost, or does an episode end unmarked?"
+    table.require(agree, fault, columns[0])
+    after[rows] = np.maximum(left, found)
+    return before[order][np.roll(ends, 1)], after[order], names
+
+
+def _check_columns(table: Table) -> None:
+    names = {name for name in table.names if name and not _OBSERVATION.fullmatch(name)}
     if not len(table):
         raise ValueError(f"{table.path} is empty: it has a header, but no steps")
     if not names & set(_FLAGS) and (vague := names & {"done", "terminal"}):
@@ -105,7 +132,9 @@ def _categories(table: Table, columns: list[str]) -> tuple[list[NDArray], list[s
     if not names:
         warnings.warn(f"{subject} is empty in every row", stacklevel=3)
     index = {"": MISSING} | {name: i for i, name in enumerate(names)}
-    return [np.array([index[label] for label in labels])[codes] for codes, labels in found], names or ["0"]
+    return [
+        np.array([index[label] for label in labels], np.int32)[codes] for codes, labels in found
+    ], names or ["0"]
 
 
 def _loosely(name: str) -> str:

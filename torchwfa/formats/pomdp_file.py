@@ -5,12 +5,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from torchwfa.checks import MAX_NAMES, check_cells, check_count, check_names
+from torchwfa.checks import MAX_NAMES, check_cells, check_names
 from torchwfa.envs.pomdp import POMDP, off_by_more_than_rounding
-from torchwfa.formats.tokens import Tokens, describe, is_number
+from torchwfa.formats.tokens import Tokens, describe, is_number, read_text
 from torchwfa.storage import PathLike
 
-MAX_FILE_BYTES = 2**28
 MAX_TABLE_CELLS = 2**27
 
 _KINDS = ("states", "actions", "observations")
@@ -28,13 +27,7 @@ Index = tuple[int | slice, ...]
 
 def read_pomdp(path: PathLike) -> POMDP:
     """Read a .pomdp file. Costs become negative rewards. A fault raises ValueError, naming its line."""
-    path = Path(path)
-    check_count(f"the size of {path} in bytes", path.stat().st_size, least=0, most=MAX_FILE_BYTES)
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8 ({error})") from None
-    return _Reader(Tokens(path, text)).read()
+    return _Reader(Tokens(Path(path), read_text(path))).read()
 
 
 class _Reader:

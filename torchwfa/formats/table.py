@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from torchwfa.checks import MAX_STEPS, check_count
-from torchwfa.data.trajectories import tidy
+from torchwfa.data.names import tidy
 from torchwfa.formats.tokens import is_number
 
 MAX_FILE_BYTES = 2**32

@@ -1,12 +1,24 @@
-"""The words of a .pomdp file, each with its line."""
+"""A text file as words, each with its line."""
 
 import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from torchwfa.checks import check_count
+from torchwfa.storage import PathLike
+
+MAX_FILE_BYTES = 2**28
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _TOKEN = re.compile(r":|[^\s:]+")
+
+
+def read_text(path: PathLike) -> str:
+    check_count(f"the size of {path} in bytes", Path(path).stat().st_size, least=0, most=MAX_FILE_BYTES)
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8 ({error})") from None
 
 
 def is_number(token: str) -> bool:

@@ -4,10 +4,17 @@ import torch
 from torch import Tensor
 
 from torchwfa.kernels import reference
+from torchwfa.kernels.reference import Gains
 
 
 def scan(
-    beta: Tensor, B: Tensor, x: Tensor, lengths: Tensor | None, *, every_step: bool
+    beta: Tensor,
+    B: Tensor,
+    x: Tensor,
+    lengths: Tensor | None,
+    *,
+    every_step: bool,
+    gains: Gains | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Run β [k] or [batch, k] through B [symbols, k, k] along the strings x [batch, time].
 
@@ -19,13 +26,15 @@ def scan(
     x, lengths = _checked_strings(x, lengths, B)
     if beta.ndim == 2 and len(beta) != len(x):
         raise ValueError(f"beta has {len(beta)} rows, but x has {len(x)} strings")
+    if gains is not None and not (gains.rows.shape == x.shape and _all_below(gains.rows, len(gains.log))):
+        raise ValueError("the rows of the gains do not fit x")
     beta = beta.expand(len(x), -1)
     if B.is_cpu and B.dtype in (torch.float32, torch.float64):
         from torchwfa.kernels import fused  # numba is slow to import
 
-        states, log_scale = fused.scan(beta, B, x, lengths, every_step)
+        states, log_scale = fused.scan(beta, B, x, lengths, every_step, gains)
     else:
-        states, log_scale = reference.scan(beta, B, x, lengths, every_step)
+        states, log_scale = reference.scan(beta, B, x, lengths, every_step, gains)
     if not (log_scale[:, -1] if every_step else log_scale).isfinite().all():
         raise ValueError("beta or B holds NaN or infinity, or weights so large that one step overflows")
     return states, log_scale
@@ -61,19 +70,24 @@ def as_indices(name: str, values: Tensor, device: torch.device) -> Tensor:
     return values.to(device, torch.int64)
 
 
+def checked_lengths(lengths: Tensor | None, x: Tensor) -> Tensor:
+    """The length [batch] of each string of x [batch, time, ...]; by default, the whole."""
+    batch, time = x.shape[:2]
+    if lengths is None:
+        return x.new_full((batch,), time)
+    lengths = as_indices("lengths", lengths, x.device)
+    if lengths.shape != (batch,):
+        raise ValueError(f"lengths must have shape [{batch}], one per string; got {list(lengths.shape)}")
+    if not _all_below(lengths, time + 1):
+        raise ValueError(f"lengths must lie between 0 and {time}, the width of x")
+    return lengths
+
+
 def _checked_strings(x: Tensor, lengths: Tensor | None, B: Tensor) -> tuple[Tensor, Tensor]:
     x = as_indices("x", x, B.device)
     if x.ndim != 2:
         raise ValueError(f"x must have shape [batch, time]; got {list(x.shape)}")
-    batch, time = x.shape
-    if lengths is None:
-        lengths = x.new_full((batch,), time)
-    else:
-        lengths = as_indices("lengths", lengths, B.device)
-        if lengths.shape != (batch,):
-            raise ValueError(f"lengths must have shape [{batch}], one per string; got {list(lengths.shape)}")
-        if not _all_below(lengths, time + 1):
-            raise ValueError(f"lengths must lie between 0 and {time}, the width of x")
+    lengths, time = checked_lengths(lengths, x), x.shape[1]
     if not _all_below(x, len(B)):
         # Padding may hold anything.
         wrong = ((x < 0) | (x >= len(B))) & (torch.arange(time, device=x.device) < lengths[:, None])

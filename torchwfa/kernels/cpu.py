@@ -70,6 +70,13 @@ _add_outer = _across_columns(_outer_block)  # B[symbol] += row ⊗ vector
 
 
 @_helper
+def _scale(vector: NDArray, to: int, gains: NDArray, row: int) -> None:
+    width = gains.shape[1]
+    for j in range(0, width, LANES):
+        store(vector, to + j, load(vector, to + j, LANES) * load(gains, row * width + j, LANES))
+
+
+@_helper
 def _normalise(states: NDArray, at: int, tiny: float) -> float:
     """Scale one state to L1 norm 1, without denormals, and return its norm. Zero stays zero."""
     width = states.shape[2]
@@ -89,6 +96,8 @@ def forward(
     B: NDArray,  # [symbols, k, width]
     x: NDArray,  # [batch, time]
     lengths: NDArray,  # [batch]
+    gains: NDArray,  # [rows, width]; no rows for a plain scan
+    y: NDArray,  # [batch, time]: the row of gains that follows each matrix
     states: NDArray,  # out: [batch, time + 1, width], or [batch, 2, width] to keep only the last two
     norms: NDArray,  # out: [batch, time + 1] or [batch, 2]
     last: NDArray,  # out: [batch, width]
@@ -110,6 +119,8 @@ def forward(
                 else:
                     before = (b * slots + ((t - 1) & slot_mask)) * width
                     _multiply(states, at, states, before, B, x[b, t - 1])
+                    if len(gains):
+                        _scale(states, at, gains, y[b, t - 1])
                 norm = _normalise(states, at, tiny)
                 norms[b, t & slot_mask] = norm
                 product = pending[b] * norm
@@ -132,11 +143,14 @@ def backward(
     B_transposed: NDArray,  # [symbols, k, width]
     x: NDArray,  # [batch, time]
     lengths: NDArray,  # [batch]
+    gains: NDArray,  # [rows, width]
+    y: NDArray,  # [batch, time]
     states: NDArray,  # [batch, time + 1, width]
     norms: NDArray,  # [batch, time + 1]
     grad_states: NDArray,  # [batch, time + 1, width], or [batch, 1, width] for the last state alone
     grad_log_scale: NDArray,  # float64: [batch, time + 1] or [batch, 1]
     grad_B: NDArray,  # in and out, zeros: [symbols, k, width]
+    grad_log_gains: NDArray,  # in and out, zeros: [rows, width]
     carried: NDArray,  # in and out, zeros: [batch, width], which ends as the gradient of beta
     carried_log: NDArray,  # float64 zeros: [batch]
     scratch: NDArray,  # [width]
@@ -160,6 +174,12 @@ def backward(
                     _through_normalise(carried, own, states, at, norms[b, t], carried_log[b])
                 if t > 0:
                     _copy(scratch, 0, carried, own, width)
+                    if len(gains):
+                        for j in range(0, width, LANES):
+                            to = y[b, t - 1] * width + j
+                            grad = load(scratch, j, LANES) * load(states, at + j, LANES) * norms[b, t]
+                            store(grad_log_gains, to, load(grad_log_gains, to, LANES) + grad)
+                        _scale(scratch, 0, gains, y[b, t - 1])
                     if norms[b, t - 1] != 0:
                         _add_outer(scratch, 0, states, at - width, grad_B, x[b, t - 1])
                     _multiply(carried, own, scratch, 0, B_transposed, x[b, t - 1])

@@ -1,17 +1,31 @@
 """The scan in plain torch: the definition that the fused kernel is tested against. Runs on any device."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 
-def scan(beta: Tensor, B: Tensor, x: Tensor, lengths: Tensor, every_step: bool) -> tuple[Tensor, Tensor]:
+class Gains(NamedTuple):
+    """A positive diagonal matrix to follow each B: step t of string b applies diag(exp(log[rows[b, t]]))."""
+
+    log: Tensor
+    """[n, k]"""
+    rows: Tensor
+    """[batch, time] int64, in range even where the strings are padded."""
+
+
+def scan(
+    beta: Tensor, B: Tensor, x: Tensor, lengths: Tensor, every_step: bool, gains: Gains | None = None
+) -> tuple[Tensor, Tensor]:
     """See `torchwfa.kernels.scan`."""
     state, log_scale = _normalise(beta)
     states, log_scales = [state], [log_scale]
     for t in range(x.shape[1]):
         running = t < lengths
         matrices = B.index_select(0, torch.where(running, x[:, t], 0))
-        moved, log_norm = _normalise(torch.bmm(state[:, None], matrices)[:, 0])
+        moved = torch.bmm(state[:, None], matrices)[:, 0]
+        moved, log_norm = _normalise(moved if gains is None else moved * gains.log[gains.rows[:, t]].exp())
         state = torch.where(running[:, None], moved, state)
         log_scale = torch.where(running, log_scale + log_norm, log_scale)
         if every_step:

@@ -1,4 +1,4 @@
-"""One step of a batch of states through sparse matrices, for processes too large for a dense B."""
+"""Products with sparse matrices."""
 
 import numpy as np
 from numba import njit
@@ -9,6 +9,13 @@ from scipy.sparse import csr_array
 def advance(states: NDArray, B: csr_array, symbols: NDArray) -> NDArray:
     """states[b] · B_symbols[b], unnormalised. states [batch, k]; B [symbols · k, k]; symbols in range."""
     return _advance(np.ascontiguousarray(states), *parts(B), np.ascontiguousarray(symbols, dtype=np.int64))
+
+
+def product(matrix: csr_array, dense: NDArray) -> NDArray:
+    """matrix @ dense [columns, n], in the matrix's dtype, at several times scipy's speed."""
+    out = np.zeros((matrix.shape[0], dense.shape[1]), dtype=matrix.dtype)
+    _gather(matrix.indptr, matrix.indices, matrix.data, np.ascontiguousarray(dense, dtype=matrix.dtype), out)
+    return out
 
 
 def parts(matrix: csr_array) -> tuple[NDArray, NDArray, NDArray]:
@@ -32,3 +39,12 @@ def _advance(states: NDArray, rows: NDArray, columns: NDArray, weights: NDArray,
                 for entry in range(np.uint32(rows[row]), np.uint32(rows[row + 1])):
                     moved[b, np.uint32(columns[entry])] += weight * weights[entry]
     return moved
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _gather(rows: NDArray, columns: NDArray, weights: NDArray, dense: NDArray, out: NDArray) -> None:
+    for row in range(len(rows) - 1):
+        for entry in range(np.uint32(rows[row]), np.uint32(rows[row + 1])):
+            weight, column = weights[entry], np.uint32(columns[entry])
+            for j in range(dense.shape[1]):
+                out[row, j] += weight * dense[column, j]

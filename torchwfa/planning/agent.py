@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,32 +14,40 @@ from torch import Tensor
 from torchwfa import storage
 from torchwfa.automata.wfa import WFA
 from torchwfa.checks import check_cells, check_count, check_discount
+from torchwfa.data.names import Named, Names, tidy
 from torchwfa.kernels import as_indices
 from torchwfa.planning.dynamics import Dynamics
+from torchwfa.planning.factored import FactoredDynamics
+from torchwfa.planning.filter import Filter
 
-_SCORES_AT_ONCE = 2**22
+_SCORES_AT_ONCE = 2**18
+_STORED_KINDS: dict[str, type[Dynamics | FactoredDynamics]] = {
+    "listed": Dynamics,
+    "factored": FactoredDynamics,
+}
+
+Observation = str | Sequence[str | None] | Mapping[str, str | None] | None
 
 
-class Agent:
+class Agent(Named):
     """Tracks the hidden state of a batch of episodes, and picks their actions.
 
     `fit`, `solve` and `load` make one. A `state` is opaque, and is never changed in place.
 
     Attributes:
-        actions, observations: names (str) by index.
         gamma: the discount that it planned with.
     """
 
-    def __init__(self, dynamics: Dynamics, gamma: float, vectors: NDArray, vector_actions: NDArray) -> None:
+    def __init__(self, dynamics: Filter, gamma: float, vectors: NDArray, vector_actions: NDArray) -> None:
         """vectors [n, k] hold the value of n plans, and vector_actions [n] their first actions."""
         k, num_actions = dynamics.rewards.shape
         if vectors.shape != (len(vector_actions), k) or not len(vectors) or not np.isfinite(vectors).all():
             raise ValueError("the policy's values are not finite, or do not fit the automaton")
-        self.actions, self.observations = dynamics.actions, dynamics.observations
+        self._names = dynamics.names
         self.gamma = check_discount(gamma)
         self._dynamics, self._vectors = dynamics, torch.from_numpy(vectors)
         self._vector_actions = torch.from_numpy(
-            _indices("action", torch.from_numpy(vector_actions), len(vectors), 0, num_actions)
+            _indices("action", torch.from_numpy(vector_actions), (len(vectors),), 0, num_actions)
         )
 
     @property
@@ -49,15 +58,17 @@ class Agent:
     def wfa(self) -> WFA:
         """A float64 copy of the automaton that it plans with: g under the uniform policy.
 
-        Its symbols are action · len(observations) + observation.
+        Its symbols are action · len(observations) + observation, with several sensors' readings as the
+        digits of that. It is a `TensorTrainWFA` if the agent was learned as one.
         """
         return self._dynamics.to_wfa()
 
     def reset(self, batch_size: int = 1, observation: Tensor | None = None) -> Tensor:
-        """The state of new episodes. observation [batch]: what each showed first, if anything."""
+        """The state of new episodes. observation: what each showed first, if anything, as in `update`."""
         check_cells("the agent's state", check_count("batch_size", batch_size), self.num_states)
-        first = np.full(batch_size, -1) if observation is None else self._observed(observation, batch_size)
-        return torch.from_numpy(self._dynamics.start(first))
+        if observation is None:
+            observation = torch.full((batch_size, *self._names.observation_shape), -1)
+        return torch.from_numpy(self._dynamics.start(self._readings(observation, batch_size)))
 
     def act(self, state: Tensor) -> Tensor:
         """The best action for each episode: [batch] integers."""
@@ -66,33 +77,32 @@ class Agent:
     def update(
         self, state: Tensor, action: Tensor, observation: Tensor, reward: Tensor | None = None
     ) -> Tensor:
-        """The state after an action and the observation that followed: [batch] integers each.
+        """The state after actions [batch] and the observations that followed, [batch] or [batch, sensors].
 
         Observation −1 is missing or unknown. `reward` is not read: the agent plans to act without it.
         """
         self._check_state(state)
-        taken = _indices("action", action, len(state), 0, len(self.actions))
-        seen = self._observed(observation, len(state))
+        taken = _indices("action", action, (len(state),), 0, len(self.actions))
+        seen = self._readings(observation, len(state))
         return torch.from_numpy(self._dynamics.update(state.numpy(), taken, seen))
 
     def value(self, state: Tensor) -> Tensor:
         """The discounted return that the agent's own model expects: [batch], in reward units."""
         return self._best(state)[0]
 
-    def episode(self, observation: str | None = None) -> Episode:
+    def episode(self, observation: Observation = None) -> Episode:
         """Begin one episode, to be run by name. observation: what was shown first, if anything."""
         return Episode(self, observation)
 
     def save(self, path: storage.PathLike) -> None:
         """Write the agent to one file, atomically. `torchwfa.load` reads it."""
         content = {"gamma": self.gamma, "vectors": self._vectors, "vector_actions": self._vector_actions}
-        storage.save(path, "agent", content | {"dynamics": self._dynamics.to_stored()})
+        kind = next(name for name, known in _STORED_KINDS.items() if isinstance(self._dynamics, known))
+        process = {"names": self._names.to_stored(), "kind": kind, "dynamics": self._dynamics.to_stored()}
+        storage.save(path, "agent", content | process)
 
     def __repr__(self) -> str:
-        return (
-            f"Agent({self.num_states} states, {len(self.actions)} actions, "
-            f"{len(self.observations)} observations, gamma={self.gamma})"
-        )
+        return f"Agent({self.num_states} states, {self._names.describe()}, gamma={self.gamma})"
 
     def _best(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The value [batch] and index [batch] of the best plan."""
@@ -101,8 +111,9 @@ class Agent:
         values, indices = zip(*((chunk @ self._vectors.T).max(dim=1) for chunk in chunks), strict=True)
         return torch.cat(values), torch.cat(indices)
 
-    def _observed(self, observation: Tensor, batch_size: int) -> NDArray:
-        return _indices("observation", observation, batch_size, -1, len(self.observations))
+    def _readings(self, observation: Tensor, batch_size: int) -> NDArray:
+        shape = (batch_size, *self._names.observation_shape)
+        return _indices("observation", observation, shape, -1, self._names.sizes).reshape(batch_size, -1)
 
     def _check_state(self, state: Tensor) -> None:
         if (
@@ -114,9 +125,12 @@ class Agent:
 
 
 class Episode:
-    """One episode of an agent, by name and without tensors."""
+    """One episode of an agent, by name and without tensors.
 
-    def __init__(self, agent: Agent, observation: str | None = None) -> None:
+    With several sensors, an observation is a list of their readings, or a dict from sensor to reading.
+    """
+
+    def __init__(self, agent: Agent, observation: Observation = None) -> None:
         self._agent = agent
         self._state = agent.reset(1, self._index(observation))
 
@@ -124,35 +138,47 @@ class Episode:
         """The name of the best action now."""
         return self._agent.actions[int(self._agent.act(self._state))]
 
-    def update(self, action: str, observation: str | None) -> None:
+    def update(self, action: str, observation: Observation) -> None:
         """Record the action that was taken, and what was seen after it (None: nothing)."""
         actions = self._agent.actions
-        if str(action) not in actions:
+        if (taken := _position(action, actions)) < 0:
             raise ValueError(f"unknown action {action!r}; the actions are {', '.join(actions)}")
-        taken = torch.tensor([actions.index(str(action))])
-        self._state = self._agent.update(self._state, taken, self._index(observation))
+        self._state = self._agent.update(self._state, torch.tensor([taken]), self._index(observation))
 
     def value(self) -> float:
         """The discounted return that the agent's own model expects from here."""
         return float(self._agent.value(self._state))
 
-    def _index(self, observation: str | None) -> Tensor:
-        known = self._agent.observations
-        if observation is not None and str(observation) in known:
-            return torch.tensor([known.index(str(observation))])
-        if observation not in (None, ""):
-            examples = ", ".join(known[:8])
-            warnings.warn(
-                f"unknown observation {observation!r}, taken as missing (known: {examples})", stacklevel=3
-            )
-        return torch.tensor([-1])
+    def _index(self, observation: Observation) -> Tensor:
+        names, indices = self._agent._names, []
+        for reading, known in zip(self._by_sensor(observation), names.readings, strict=True):
+            indices.append(-1 if reading is None else _position(reading, known))
+            if indices[-1] < 0 and reading not in (None, ""):
+                message = f"unknown observation {reading!r}, taken as missing (known: {', '.join(known[:8])})"
+                warnings.warn(message, stacklevel=3)
+        return torch.tensor(indices).reshape(1, *names.observation_shape)
+
+    def _by_sensor(self, observation: Observation) -> Sequence[object]:
+        sensors = self._agent.sensors
+        if observation is None or not sensors:
+            return [observation] * max(1, len(sensors))
+        if isinstance(observation, Mapping):
+            if observation.keys() <= set(sensors):
+                return [observation.get(sensor) for sensor in sensors]
+        elif np.asarray(observation, dtype=object).shape == (len(sensors),):
+            return list(observation)
+        raise ValueError(
+            f"give a list or a dict of the readings of {', '.join(sensors)}; got {observation!r}"
+        )
 
 
 def load(path: storage.PathLike) -> Agent:
     """Read an agent that `Agent.save` wrote. No code in the file is run."""
     content = storage.load(path, "agent")
     try:
-        dynamics = Dynamics.from_stored(content["dynamics"])
+        dynamics = _STORED_KINDS[content["kind"]].from_stored(
+            Names.checked(**content["names"]), content["dynamics"]
+        )
         return Agent(
             dynamics, content["gamma"], content["vectors"].numpy(), content["vector_actions"].numpy()
         )
@@ -160,10 +186,20 @@ def load(path: storage.PathLike) -> Agent:
         raise ValueError(f"{path} is damaged: {error!r}") from error
 
 
-def _indices(name: str, values: Tensor, size: int, least: int, stop: int) -> NDArray:
+def _position(name: object, names: tuple[str, ...]) -> int:
+    return next((names.index(text) for text in (str(name), tidy(name)) if text in names), -1)
+
+
+def _indices(
+    name: str, values: Tensor, shape: tuple[int, ...], least: int, stop: int | tuple[int, ...]
+) -> NDArray:
+    """stop: one for all, or one for each entry of the last axis."""
     indices = as_indices(name, values, torch.device("cpu")).numpy()
-    if indices.shape != (size,):
-        raise ValueError(f"{name} must have shape [{size}], one for each episode; got {list(indices.shape)}")
-    if (wrong := indices[(indices < least) | (indices >= stop)]).size:
-        raise ValueError(f"{name} {wrong[0]} is out of range: it must lie between {least} and {stop - 1}")
+    if indices.shape != shape:
+        raise ValueError(f"{name} must have shape {list(shape)}; got {list(indices.shape)}")
+    if (wrong := (indices < least) | (indices >= stop)).any():
+        most = np.broadcast_to(stop, shape)[wrong][0] - 1
+        raise ValueError(
+            f"{name} {indices[wrong][0]} is out of range: it must lie between {least} and {most}"
+        )
     return indices

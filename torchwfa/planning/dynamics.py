@@ -1,9 +1,9 @@
-"""What planning and acting need to know of a process, whether it was learned or given."""
+"""A process with a matrix for each action and observation: a known model, or signed weights."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,105 +13,80 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
-from torchwfa.automata.process import ProcessWFA
+from torchwfa.automata.signed import SignedWFA
 from torchwfa.automata.wfa import WFA
-from torchwfa.checks import check_cells, check_names
+from torchwfa.checks import check_cells
+from torchwfa.data.names import Names
 from torchwfa.envs.pomdp import POMDP
 from torchwfa.kernels.sparse import advance, parts
+from torchwfa.planning.filter import NEGLIGIBLE, Filter, stored_arrays, trust_in_start
 
-# Below this probability, an observation is taken to be impossible.
-_NEGLIGIBLE = 1e-200
 # A signed automaton's probabilities are differences, so small ones are noise.
 _SIGNED_NEGLIGIBLE = 1e-2
-# Learned weights this small are dropped, which makes planning several times as fast.
-_NEVER = 1e-9
-_IMAGINED_EPISODES = 4
-_DENSE_FIELDS = ("rewards", "unit", "starts", "typical")
 
 
 @dataclass(frozen=True, eq=False)
-class Dynamics:
-    """An automaton with the policy divided out. All float64.
+class Dynamics(Filter):
+    """b · B_ao · unit is the probability of o after a; the rest of 1 is the chance that the process ends."""
 
-    A state b is scaled so that b · unit = 1. Then b · B_ao · unit is the probability of observation o
-    after action a, and what those leave short of 1 is the probability that the process ends.
-    """
-
-    actions: tuple[str, ...]
-    observations: tuple[str, ...]
+    names: Names
     operators: sparse.csr_array
     """[actions · observations · k, k]: each B_ao, stacked."""
     rewards: NDArray
-    """[k, actions]"""
     unit: NDArray
-    """[k]: all ones, unless the weights are signed."""
     starts: NDArray
-    """[observations + 1, k]: the start given each first observation, times its probability; the last is β."""
+    """[observations + 1, k]: the start times the probability of each first observation; the last is β."""
     typical: NDArray
-    """[k]: a state that rules nothing out."""
-    reward_range: tuple[float, float]
+    reward_range: NDArray
+    """[2]: the least and the greatest."""
 
     @classmethod
     def of(cls, pomdp: POMDP) -> Dynamics:
         k = len(pomdp.states)
         starts = np.zeros((len(pomdp.observations) + 1, k))
         starts[-1] = pomdp.start
-        return cls(
-            pomdp.actions, pomdp.observations, pomdp._operators, pomdp.R, np.ones(k), starts,
-            typical=np.full(k, 1 / k), reward_range=(float(pomdp.R.min()), float(pomdp.R.max())),
-        )  # fmt: skip
+        extremes = np.array([pomdp.R.min(), pomdp.R.max()])
+        return cls(pomdp._names, pomdp._operators, pomdp.R, np.ones(k), starts, np.full(k, 1 / k), extremes)
 
     @classmethod
     @torch.no_grad()
-    def learned(
-        cls, wfa: ProcessWFA, actions: Sequence[str], observations: Sequence[str], episodes: int
-    ) -> Dynamics:
-        """episodes: how many beginnings the automaton was fitted to."""
+    def learned(cls, wfa: SignedWFA, names: Names, episodes: int) -> Dynamics:
         wfa = copy.deepcopy(wfa).cpu().double()
-        operators, starts, unit = wfa.operators().numpy(), wfa.starts().numpy(), wfa.unit().numpy()
-        operators[np.abs(operators) < _NEVER] = 0
-        typical = starts[-1] / (starts[-1] @ unit)
-        # A start fitted to few episodes is far too sure of itself, so it leans on a moment in mid-episode.
+        operators, starts, unit = wfa.operators().numpy(), wfa.starts().numpy(), wfa.unit.numpy()
+        typical, trust = starts[-2] / (starts[-2] @ unit), trust_in_start(episodes)
         midway = np.vstack([(typical @ operators).mean(axis=0), typical])
-        trust = episodes / (episodes + _IMAGINED_EPISODES)
-        starts = trust * starts[:-1] / (starts[-2] @ unit) + (1 - trust) * midway
-        return cls(
-            tuple(actions), tuple(observations), sparse.csr_array(operators.reshape(-1, len(unit))),
-            wfa.rewards().numpy(), unit, starts, typical,
-            reward_range=(float(wfa.reward_levels.min()), float(wfa.reward_levels.max())),
-        )  # fmt: skip
+        starts = trust * np.delete(starts, -2, axis=0) / (starts[-1] @ unit) + (1 - trust) * midway
+        stacked, extremes = operators.reshape(-1, len(unit)), np.array(wfa.reward_levels.aminmax())
+        return cls(names, sparse.csr_array(stacked), wfa.rewards().numpy(), unit, starts, typical, extremes)
 
     def to_stored(self) -> dict[str, Any]:
         arrays = dict(zip(("rows", "columns", "weights"), parts(self.operators), strict=True))
-        arrays |= {name: getattr(self, name) for name in _DENSE_FIELDS}
-        return {name: torch.tensor(array) for name, array in arrays.items()} | {
-            name: list(getattr(self, name)) for name in ("actions", "observations", "reward_range")
-        }
+        arrays |= {name: getattr(self, name) for name in self._shapes(self.names, self.num_states)}
+        return {name: torch.tensor(array) for name, array in arrays.items()}
 
     @classmethod
-    def from_stored(cls, stored: dict[str, Any]) -> Dynamics:
-        """Compiled code reads these arrays unchecked, so a file's word is not taken for them."""
-        actions, observations = (
-            check_names(kind, stored[kind], len(stored[kind])) for kind in ("actions", "observations")
-        )
-        dense = [stored[name].double().numpy() for name in _DENSE_FIELDS]
+    def from_stored(cls, names: Names, stored: dict[str, Any]) -> Dynamics:
         k = len(stored["unit"])
+        arrays = stored_arrays(stored, cls._shapes(names, k) | {"weights": (len(stored["columns"]),)})
         operators = sparse.csr_array(
-            (stored["weights"].double().numpy(), stored["columns"].numpy(), stored["rows"].numpy()),
-            shape=(len(actions) * len(observations) * k, k),
+            (arrays.pop("weights"), stored["columns"].numpy(), stored["rows"].numpy()),
+            shape=(len(names.actions) * math.prod(names.sizes) * k, k),
         )
         operators.check_format(full_check=True)
-        if [array.shape for array in dense] != [(k, len(actions)), (k,), (len(observations) + 1, k), (k,)]:
-            raise ValueError("the automaton's arrays do not fit together")
-        if not all(np.isfinite(array).all() for array in (*dense, operators.data)):
-            raise ValueError("the automaton holds NaN or infinity")
-        rewards, unit, starts, typical = dense
-        low, high = stored["reward_range"]
-        return cls(actions, observations, operators, rewards, unit, starts, typical, (low, high))
+        return cls(names, operators, **arrays)
+
+    @staticmethod
+    def _shapes(names: Names, k: int) -> dict[str, tuple[int, ...]]:
+        rewards, starts = (k, len(names.actions)), (math.prod(names.sizes) + 1, k)
+        return {"rewards": rewards, "unit": (k,), "starts": starts, "typical": (k,), "reward_range": (2,)}
 
     @property
-    def num_states(self) -> int:
-        return len(self.unit)
+    def num_actions(self) -> int:
+        return len(self.names.actions)
+
+    @property
+    def num_observations(self) -> int:
+        return len(self.starts) - 1
 
     @cached_property
     def signed(self) -> bool:
@@ -119,20 +94,31 @@ class Dynamics:
 
     @property
     def negligible(self) -> float:
-        return _SIGNED_NEGLIGIBLE if self.signed else _NEGLIGIBLE
+        return _SIGNED_NEGLIGIBLE if self.signed else NEGLIGIBLE
 
     @cached_property
     def transitions(self) -> sparse.csr_array:
         """[actions · k, k]: Σ_o B_ao for each action, stacked."""
         k, entries = self.num_states, self.operators.tocoo()
         symbol, state = np.divmod(entries.row, k)
-        row = symbol // len(self.observations) * k + state
-        return sparse.csr_array((entries.data, (row, entries.col)), shape=(len(self.actions) * k, k))
+        row = symbol // self.num_observations * k + state
+        return sparse.csr_array((entries.data, (row, entries.col)), shape=(self.num_actions * k, k))
+
+    def opened(self, readings: NDArray) -> NDArray:
+        return self.starts[readings[:, 0]]
+
+    def advanced(self, state: NDArray, action: NDArray, readings: NDArray) -> NDArray:
+        seen, moved = readings[:, 0] >= 0, np.empty(state.shape)
+        symbol = action * self.num_observations + readings[:, 0]
+        moved[seen] = advance(state[seen], self.operators, symbol[seen])
+        moved[~seen] = advance(state[~seen], self.transitions, action[~seen])
+        return moved
+
+    def listed(self, rng: np.random.Generator) -> Dynamics:
+        return self
 
     def to_wfa(self) -> WFA:
-        """The automaton of g under the uniform policy, over symbols action · observations + observation."""
-        k, num_actions = self.rewards.shape
-        check_cells("the dense automaton", num_actions * len(self.observations), k, k)
+        check_cells("the dense automaton", *self.operators.shape)
         return self._under_uniform_policy(self.operators)
 
     def summed_wfa(self) -> WFA:
@@ -140,31 +126,5 @@ class Dynamics:
         return self._under_uniform_policy(self.transitions)
 
     def _under_uniform_policy(self, stacked: sparse.csr_array) -> WFA:
-        k, num_actions = self.rewards.shape
-        B = (stacked / num_actions).toarray().reshape(-1, k, k)
+        B = (stacked / self.num_actions).toarray().reshape(-1, self.num_states, self.num_states)
         return WFA.from_tensors(*map(torch.from_numpy, (self.starts[-1], B, self.rewards.mean(axis=1))))
-
-    def start(self, observation: NDArray) -> NDArray:
-        """The states [batch, k] after first observations [batch]; −1 for none."""
-        state = self.starts[observation]
-        state[~(state @ self.unit > self.negligible)] = self.starts[-1]
-        return state / (state @ self.unit)[:, None]
-
-    def update(self, state: NDArray, action: NDArray, observation: NDArray) -> NDArray:
-        """Filter states [batch, k] through actions and observations [batch]; −1 for a missing one."""
-        seen, symbol = observation >= 0, action * len(self.observations) + observation
-        typical = np.broadcast_to(self.typical, state.shape)
-        result, pending = typical.copy(), np.ones(len(state), dtype=bool)
-        # If the observation is impossible here, trust it over the past; if impossible anywhere, ignore it.
-        for eligible, before, matrices, index in (
-            (seen, state, self.operators, symbol),
-            (seen, typical, self.operators, symbol),
-            (True, state, self.transitions, action),
-        ):
-            rows = np.flatnonzero(pending & eligible)
-            moved = advance(before[rows], matrices, index[rows])
-            mass = moved @ self.unit
-            possible = (mass > self.negligible) & np.isfinite(mass)
-            result[rows[possible]] = moved[possible] / mass[possible, None]
-            pending[rows[possible]] = False
-        return result

@@ -1,12 +1,16 @@
-"""What a policy really earns in a known model."""
+"""What a policy really earns in an environment."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from torchwfa.checks import check_count, check_discount
+from torchwfa.envs.environment import Environment
 from torchwfa.envs.pomdp import POMDP
 from torchwfa.envs.simulator import Simulator
 from torchwfa.planning.agent import Agent
@@ -16,6 +20,7 @@ from torchwfa.planning.greedy import plan_greedy
 # Episodes run until this share of the discounted weight is left.
 _TAIL = 1e-4
 MAX_HORIZON = 100_000
+MAX_EPISODES = 1_000_000
 
 
 class Evaluation(NamedTuple):
@@ -23,40 +28,75 @@ class Evaluation(NamedTuple):
     """The agent's mean discounted return."""
     stderr: float
     random: float
-    """The uniform policy's discounted return, which is exact."""
+    """The uniform policy's discounted return: exact for a POMDP, and otherwise simulated."""
 
 
-def evaluate(agent: Agent, pomdp: POMDP, *, episodes: int = 2000, seed: int = 0) -> Evaluation:
-    """Simulate an agent from the model's start, at the agent's discount, with the rewards hidden from it.
+class _Referee(Simulator):
+    _averaged = True
 
-    Actions and observations are matched by name. Each step is credited with its expected reward given
-    the history, which has the same mean as the reward itself and far less noise.
+
+def evaluate(agent: Agent, env: Environment, *, episodes: int = 2000, seed: int = 0) -> Evaluation:
+    """Simulate an agent from the start, at the agent's discount, with the rewards hidden from it.
+
+    Actions, sensors and observations are matched by name. Where the model is known, each step is credited
+    with its expected reward given the history, which has the same mean and far less noise.
     """
-    gamma, episodes = agent.gamma, check_count("episodes", episodes, least=2)
-    steps = horizon(gamma)
-    if unknown := set(agent.actions) - set(pomdp.actions):
-        raise ValueError(f"the agent has an action {min(unknown)!r} that this model lacks")
-    true_action = np.array([pomdp.actions.index(name) for name in agent.actions])
-    index = {name: i for i, name in enumerate(agent.observations)}
-    own_observation = torch.tensor([index.get(name, -1) for name in pomdp.observations])
-    if (own_observation < 0).all():
-        raise ValueError("the agent and this model have no observation's name in common")
+    gamma, episodes = agent.gamma, check_count("episodes", episodes, least=2, most=MAX_EPISODES)
+    steps, simulator = horizon(gamma), _Referee(env, seed=seed)
+    if unknown := set(agent.actions) - set(env.actions):
+        raise ValueError(f"the agent has an action {min(unknown)!r} that this environment lacks")
+    true_action, translate = _indices(agent.actions, env.actions), _Translation(env, agent)
 
-    state = agent.reset(episodes)
-    truth, simulator = Dynamics.of(pomdp), Simulator(pomdp, seed=seed)
-    simulator.reset(episodes)
-    belief, returns = truth.start(np.full(episodes, -1)), np.zeros(episodes)
+    first, returns = simulator.reset(episodes), np.zeros(episodes)
+    state = agent.reset(episodes, None if first is None else translate(first))
     for t in range(steps):
-        own_action = agent.act(state)
-        action = true_action[own_action.numpy()]
-        returns += gamma**t * np.einsum("bs,bs->b", belief, pomdp.R.T[action])
-        observation, _ = simulator.step(action)
-        belief = truth.update(belief, action, observation)
-        state = agent.update(state, own_action, own_observation[observation])
-    random = plan_greedy(truth, gamma)[0].mean(axis=0) @ pomdp.start
+        action = agent.act(state)
+        observation, reward, ended = simulator.step(true_action[action.numpy()])
+        returns += gamma**t * reward
+        if ended.all():
+            break
+        state = agent.update(state, action, translate(observation))
+
+    if isinstance(env, POMDP):
+        random = plan_greedy(Dynamics.of(env), gamma)[0].mean(axis=0) @ env.start
+    else:
+        simulator.reset(episodes)
+        actions = np.random.default_rng([seed, 1]).integers
+        random = sum(
+            gamma**t * simulator.step(actions(len(env.actions), size=episodes)).reward.mean()
+            for t in range(steps)
+        )
     return Evaluation(float(returns.mean()), float(returns.std(ddof=1) / math.sqrt(episodes)), float(random))
 
 
 def horizon(gamma: float) -> int:
     steps = math.ceil(math.log(_TAIL) / math.log(gamma)) if check_discount(gamma) else 1
     return check_count(f"the episode length needed to evaluate at gamma={gamma}", steps, most=MAX_HORIZON)
+
+
+class _Translation:
+    """From an environment's observations to an agent's."""
+
+    def __init__(self, env: Environment, agent: Agent) -> None:
+        self._columns = _indices(agent.sensors or [""], env.sensors or [""])
+        if (self._columns < 0).any():
+            raise ValueError(
+                f"the agent's sensors are {list(agent.sensors)}, but this one's are {list(env.sensors)}"
+            )
+        pairs = zip(self._columns, agent._names.readings, strict=True)
+        # The last entry takes a missing reading, −1, to itself.
+        self._tables = [np.append(_indices(env._names.readings[column], own), -1) for column, own in pairs]
+        self._shape = agent._names.observation_shape
+        if all((table < 0).all() for table in self._tables):
+            raise ValueError("the agent and this environment have no observation's name in common")
+
+    def __call__(self, observation: NDArray) -> Tensor:
+        readings = observation.reshape(len(observation), -1).T[self._columns]
+        own = np.column_stack([table[seen] for table, seen in zip(self._tables, readings, strict=True)])
+        return torch.from_numpy(own.reshape(-1, *self._shape))
+
+
+def _indices(names: Sequence[str], among: Sequence[str]) -> NDArray:
+    """Where each name is; −1 for nowhere."""
+    index = {name: i for i, name in enumerate(among)}
+    return np.array([index.get(name, -1) for name in names])

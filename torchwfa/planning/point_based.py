@@ -32,7 +32,7 @@ def plan_point_based(
     problem = _problem(dynamics, gamma)
     greedy = plan_greedy(dynamics, gamma)
     vectors = _vectors(*greedy, spare=2 * depth)
-    symbols, k = len(dynamics.actions) * len(dynamics.observations), dynamics.num_states
+    symbols, k = dynamics.num_actions * dynamics.num_observations, dynamics.num_states
     scratch = backups.Scratch(
         np.zeros((symbols, k)), np.zeros(symbols), np.zeros(symbols, dtype=np.int64),
         np.zeros(len(vectors.values)), np.zeros((depth, k)), np.zeros(1),
@@ -61,7 +61,7 @@ def plan_point_based(
 
 
 def _problem(dynamics: Dynamics, gamma: float) -> backups.Problem:
-    ceiling = max(dynamics.reward_range[1], 0) / (1 - gamma) if dynamics.signed else math.inf
+    ceiling = max(float(dynamics.reward_range[1]), 0) / (1 - gamma) if dynamics.signed else math.inf
     rewards = np.ascontiguousarray(dynamics.rewards.T)
     return backups.Problem(
         *parts(dynamics.operators), rewards, dynamics.unit, gamma, dynamics.negligible, ceiling

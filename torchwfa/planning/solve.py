@@ -3,10 +3,13 @@
 import math
 from numbers import Real
 
+import numpy as np
+
 from torchwfa.checks import check_choice, check_count, check_discount
 from torchwfa.envs.pomdp import POMDP
 from torchwfa.planning.agent import Agent
 from torchwfa.planning.dynamics import Dynamics
+from torchwfa.planning.filter import Filter
 from torchwfa.planning.greedy import plan_greedy
 from torchwfa.planning.point_based import plan_point_based
 
@@ -28,10 +31,11 @@ def solve(
 
     gamma is the model's own discount by default. planner is "point_based" or "greedy".
     """
-    if gamma is None and pomdp.discount is None:
-        raise ValueError("this model gives no discount; pass gamma")
+    if not isinstance(pomdp, POMDP):
+        raise ValueError("solve needs a POMDP, whose model is known; otherwise sample a log, and fit to that")
     gamma = pomdp.discount if gamma is None else gamma
-    assert gamma is not None
+    if gamma is None:
+        raise ValueError("this model gives no discount; pass gamma")
     return make_agent(Dynamics.of(pomdp), gamma, planner, seconds, seed)
 
 
@@ -41,13 +45,14 @@ def check_planner(planner: str, seconds: float | None) -> None:
         raise ValueError(f"the planner's seconds must be a number above 0; got {seconds!r}")
 
 
-def make_agent(dynamics: Dynamics, gamma: float, planner: str, seconds: float | None, seed: int) -> Agent:
+def make_agent(process: Filter, gamma: float, planner: str, seconds: float | None, seed: int) -> Agent:
     """Without `seconds`, planning gets a fixed amount of work, so the same seed gives the same agent."""
     gamma, seed = check_discount(gamma), check_count("seed", seed, least=0)
     check_planner(planner, seconds)
+    dynamics = process.listed(np.random.default_rng(seed))
     if planner == "greedy":
         plans = plan_greedy(dynamics, gamma)
     else:
         limit, work = (math.inf, _DEFAULT_WORK) if seconds is None else (seconds, math.inf)
         plans = plan_point_based(dynamics, gamma, seed=seed, seconds=limit, work=work)
-    return Agent(dynamics, gamma, *plans)
+    return Agent(process, gamma, *plans)

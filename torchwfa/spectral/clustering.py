@@ -4,54 +4,50 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torchwfa.automata.stochastic import Tables
-from torchwfa.spectral.hankel import Hankel
-from torchwfa.spectral.svd import SVD
+from torchwfa.automata.tables import Tables
+from torchwfa.kernels.clusters import directions, k_means
+from torchwfa.spectral.tape import GAP
+from torchwfa.spectral.windows import Spectrum, View
 
-_SAMPLE = 10_000
-_ITERATIONS = 15
-_CHUNK = 100_000
+# Enough for a start; fitting then reads the rest.
+_COUNTED_POSITIONS, _CLUSTERED_POSITIONS = 150_000, 10_000
 
 
-def cluster_counts(hankel: Hankel, svd: SVD, k: int, rng: np.random.Generator) -> Tables:
+def cluster_counts(spectrum: Spectrum, k: int, rng: np.random.Generator) -> Tables:
     """Counts of the transitions between k clusters of positions. A cluster may be empty."""
-    embedding, size = (svd.U * svd.D).astype(np.float32), hankel.pasts.shape[0]
+    U, D, _ = spectrum.svd.truncated(spectrum.rank + 2)
+    embedding, centres, parts, left = U * D, None, [], _COUNTED_POSITIONS
+    for view in spectrum.views():
+        positions = np.arange(min(left, len(view.tape.symbols)))
+        if centres is None:
+            sample = rng.choice(np.flatnonzero(view.tape.symbols[positions] != GAP), _CLUSTERED_POSITIONS)
+            centres = k_means(directions(view.pasts.times(embedding, sample)), k, rng)
+        parts.append(_counts(view, view.pasts.times(embedding @ centres.T, positions).argmax(axis=1), k))
+        if (left := left - len(positions)) == 0:
+            break
+    return Tables(*(torch.stack(counts).sum(dim=0) for counts in zip(*parts, strict=True)))
 
-    def directions(positions: NDArray | slice) -> NDArray:
-        points = hankel.pasts[positions].astype(np.float32) @ embedding
-        return points / np.linalg.norm(points, axis=1, keepdims=True).clip(min=1e-30)
 
-    centres = _k_means(directions(rng.integers(size, size=min(size, _SAMPLE))), k, rng)
-    state = np.concatenate(
-        [(directions(slice(at, at + _CHUNK)) @ centres.T).argmax(axis=1) for at in range(0, size, _CHUNK)]
-    )
-
-    alphabet = hankel.alphabet
-    (num_actions, num_levels), num_observations = alphabet.reward_levels.shape, alphabet.num_observations
-    action, observation, level = (field.numpy()[hankel.symbols] for field in alphabet.events)
-    before, after = state[hankel.steps], state[hankel.steps + 1]
-    openings = _count((state[hankel.openings], hankel.opening_kinds), (k, num_observations + 2))
+def _counts(view: View, state: NDArray, k: int) -> Tables:
+    """state: [positions], the cluster of each of the first positions."""
+    alphabet, symbols = view.alphabet, view.tape.symbols[: len(state)]
+    (num_actions, num_levels), values = alphabet.reward_levels.shape, alphabet.boundary + 2
+    steps = np.flatnonzero((symbols != GAP) & (symbols < alphabet.num_events))
+    action, observation, level = (field.numpy()[symbols[steps]] for field in alphabet.events)
+    before, after = state[steps - 1], state[steps]
+    openings = np.flatnonzero(symbols >= alphabet.num_events)
+    first, opened = view.tape.marks[symbols[openings] - alphabet.num_events], state[openings]
+    begun = opened[first[:, 0] != alphabet.boundary]
     return Tables(
-        start=torch.stack([openings[:, :-1].sum(dim=1), _count((before,), (k,)) / len(before)]),
-        first=openings[:, :-2],
+        start=torch.stack([_count((begun,), (k,)), _count((before,), (k,)) / max(len(before), 1)]),
+        first=torch.stack([_count((opened, seen), (k, values))[:, :-2] for seen in first.T]),
         transition=_count((action, before, level, after), (num_actions, k, num_levels, k)).flatten(2),
-        emission=_count((action, after, observation), (num_actions, k, num_observations + 2))[..., :-1],
+        emission=torch.stack(
+            [_count((action, after, seen), (num_actions, k, values))[..., :-1] for seen in observation.T]
+        ),
     )
 
 
 def _count(indices: tuple[NDArray, ...], shape: tuple[int, ...]) -> torch.Tensor:
     counts = np.bincount(np.ravel_multi_index(indices, shape), minlength=int(np.prod(shape)))
     return torch.from_numpy(counts.reshape(shape)).to(torch.get_default_dtype())
-
-
-def _k_means(points: NDArray, k: int, rng: np.random.Generator) -> NDArray:
-    """Centres [k, dimensions] of unit vectors [n, dimensions], seeded as in k-means++."""
-    centres, distance = np.empty((k, points.shape[1]), dtype=points.dtype), np.full(len(points), 2.0)
-    for i in range(k):
-        centres[i] = points[rng.choice(len(points), p=distance / distance.sum())]
-        distance = np.minimum(distance, (1 - points @ centres[i]).clip(min=1e-12))
-    for _ in range(_ITERATIONS):
-        members = np.eye(k, dtype=points.dtype)[(points @ centres.T).argmax(axis=1)]
-        sums = members.T @ points + 1e-6 * centres
-        centres = sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(min=1e-30)
-    return centres

@@ -1,140 +1,147 @@
-"""The Hankel matrix of the windows around every position of every string."""
+"""Algorithm 1's Hankel matrix, which has a row for each common past and a column for each common future.
+
+H[u, v] = Σ_t [the past at t ends in u] · [the future at t begins with v], with futures weighted as if
+their actions were uniform. Rows and columns are whitened: scaled by 1/√(count + c).
+"""
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 from scipy import sparse
 
 from torchwfa.data.strings import Alphabet, Strings
+from torchwfa.spectral.svd import SVD, truncated_svd
+from torchwfa.spectral.tape import GAP, WINDOW, Tape, longest_future
+from torchwfa.spectral.windows import SHRINKAGE, Spectrum, View, Windows
 
-_WINDOW = 3
-_MAX_STEPS = 2_000_000
+MAX_SYMBOLS = 10_000
+MAX_STEPS = 2_000_000
 # A longer window that is rarer than this adds more noise than signal.
 _LEAST_COUNT = 10
-_MOST_WINDOWS = 5000
-_SHRINKAGE = 10
+_MOST_WINDOWS = 5000  # of each length; all together must be numbered by 16 bits
+_MAX_TABLE_CELLS = 2**24
+# The noise's top singular value is itself an estimate.
+_NOISE_MARGIN = 1.05
 
 
-class Hankel:
-    """H[u, v] = Σ_t [the past at t ends in u] · [the future at t begins with v].
-
-    Pasts and futures are 0 to 3 events long, and the empty one comes first. Futures are weighted as if
-    their actions were uniform. Rows and columns are whitened: scaled by 1/√(count + c).
-
-    Attributes:
-        pasts: [positions, rows]. A string of n events has n + 1 positions.
-        futures: [positions, columns]
-        matrix: [rows, columns]
-    """
-
-    def __init__(self, alphabet: Alphabet, strings: Strings) -> None:
-        strings = strings.head(_MAX_STEPS)
-        self.alphabet = alphabet
-        sizes, mask = strings.lengths.numpy() + 1, strings.mask().numpy()
-        self.string = np.repeat(np.arange(len(sizes)), sizes)
-        """[positions]: the string that each is in."""
-        self.openings, self.opening_kinds = sizes.cumsum() - sizes, strings.starts.numpy()
-        """[strings]: each one's first position, and how it begins."""
-        index = np.arange(len(self.string)) - self.openings[self.string]
-        self.steps = np.flatnonzero(index < sizes[self.string] - 1)
-        """[steps]: the positions that an event follows."""
-        self.symbols = strings.symbols.numpy()[mask]
-        """[steps]: that event."""
-
-        ahead, weight = np.full(len(index), -1), np.zeros(len(index))
-        ahead[self.steps] = self.symbols
-        behind = np.roll(ahead, 1)
-        behind[self.openings] = alphabet.num_events + self.opening_kinds
-        window, self._usable = self._uncensored(sizes, index)
-        weight[self.steps] = strings.ratios.numpy()[mask] * self._reading_weights()
-        self._ahead, self._weight = ahead, weight
-
-        self.pasts = _windows(behind, np.ones(len(index)), index + 1, -1, _WINDOW)
-        self.futures = _windows(ahead, weight, sizes[self.string] - 1 - index, 1, window)
-        self.matrix = (self.pasts[self._usable].T @ self.futures[self._usable]).tocsr()
-
-    def empty_future(self) -> NDArray:
-        """H[:, ε], without the column's scale: [rows]."""
-        return self.pasts.T @ self._usable.astype(float)
-
-    def shifts(self, left: NDArray, right: NDArray) -> NDArray:
-        """leftᵀ H_σ right for each event, [events, k, k], where H_σ[u, v] = H[u, σv] / Π is never built."""
-        positions = np.flatnonzero(self._usable & (self._weight > 0))
-        positions = positions[np.argsort(self._ahead[positions], kind="stable")]
-        counts = np.bincount(self._ahead[positions], minlength=self.alphabet.num_events)
-        weights, ends = self.alphabet.num_actions * self._weight[positions, None], counts.cumsum()
-        pasts, futures = self.pasts[positions], self.futures[positions + 1].multiply(weights).tocsr()
-        return np.stack(
-            [(pasts[a:b] @ left).T @ (futures[a:b] @ right) for a, b in zip(ends - counts, ends, strict=True)]
+def exact_spectrum(alphabet: Alphabet, strings: Strings, rank: int, rng: np.random.Generator) -> Spectrum:
+    if alphabet.num_events > MAX_SYMBOLS:
+        raise ValueError(
+            f"the Hankel matrix would be over {alphabet.num_events:,} different steps, past the limit of "
+            f"{MAX_SYMBOLS:,}; use init=sketch, and model=tt if there are several sensors"
         )
-
-    def start_rows(self, right: NDArray) -> NDArray:
-        """The expected future, times `right`, for each row of `ProcessWFA.starts`: [observations + 2, k]."""
-        num_observations, usable = self.alphabet.num_observations, self._usable[self.openings]
-        kinds, rows = self.opening_kinds[usable], self.futures[self.openings[usable]] @ right
-        starts = np.zeros((num_observations + 2, right.shape[1]))
-        np.add.at(starts, kinds, rows)
-        starts[-1] = (self._usable / self._usable.sum()) @ self.futures @ right
-        begun, seen = (kinds <= num_observations).sum(), (kinds < num_observations).sum()
-        starts[-2] = starts[:-1].sum(axis=0) / begun if begun else starts[-1]
-        starts[:-2] /= max(seen, 1)
-        return starts
-
-    def noise(self) -> sparse.csr_array:
-        """The even strings' share of H less the odd strings': a matrix with H's noise and no signal."""
-        sign = np.where(self.string % 2, -1.0, 1.0) * self._usable
-        even, odd = (sign > 0).sum(), (sign < 0).sum()
-        if even and odd:
-            sign *= np.where(sign > 0, odd / even, even / odd) ** 0.5
-        return (self.pasts.T @ self.futures.multiply(sign[:, None])).tocsr()
-
-    def _uncensored(self, sizes: NDArray, index: NDArray) -> tuple[int, NDArray]:
-        """The futures' length, and the positions [positions] whose shifted future was not cut short."""
-        last = self.alphabet.events.observation.numpy()[self.symbols[(sizes - 1).cumsum() - 1]]
-        ended = last == self.alphabet.num_observations
-        # Many logs lack the last reading; that is a shorter string, not a reading missed at random.
-        unread = (last == self.alphabet.num_observations + 1) & (sizes > 2)
-        known = np.where(ended, sizes + _WINDOW, sizes - 1 - unread)[self.string]
-        window = int(np.clip(np.median(known) // 2, 0, _WINDOW))
-        return window, (index + window < known) & (index < sizes[self.string] - 1)
-
-    def _reading_weights(self) -> NDArray:
-        """[steps]: 0 for a missing reading, and more than 1 for the others, to make up for it."""
-        action, observation, _ = (field.numpy()[self.symbols] for field in self.alphabet.events)
-        missing = observation > self.alphabet.num_observations
-        read = observation < self.alphabet.num_observations
-        counted, size = self._usable[self.steps], self.alphabet.num_actions
-        lost, kept = np.bincount(action, missing & counted, size), np.bincount(action, read & counted, size)
-        return np.where(read, 1 + (lost / kept.clip(min=1))[action], ~missing)
+    strings = strings.head(MAX_STEPS)
+    tape = Tape.of(alphabet, strings, longest_future(alphabet, strings))
+    pasts, row_scale = _common_windows(tape, -1, WINDOW)
+    futures, column_scale = _common_windows(tape, 1, tape.future)
+    rows, columns, sums, differences = _cross(*pasts, *futures, tape.sides, row_scale, column_scale)
+    # One side's share of H less the other's has H's noise, and no signal.
+    matrix, noise = (
+        sparse.csr_array((values, columns, rows), shape=(len(row_scale), len(column_scale)))
+        for values in (sums, differences)
+    )
+    U, D, V = truncated_svd(matrix, rank, rng)
+    above = int((D > _NOISE_MARGIN * truncated_svd(noise, 1, rng).D.sum()).sum())
+    svd = SVD(row_scale[:, None] * U, D, column_scale[:, None] * V)
+    return Spectrum(svd, max(1, above), lambda: [View(alphabet, tape, pasts, futures)])
 
 
-def _windows(
-    symbol: NDArray, weight: NDArray, room: NDArray, direction: int, longest: int
-) -> sparse.csr_array:
-    """Whitened indicators [positions, windows] of the common windows that run one way from each position.
-
-    symbol, weight: [positions], those of the nearest event. room: [positions], how many events there are.
-    """
-    num_positions, base = len(symbol), symbol.max() + 1
-    positions = np.arange(num_positions)
-    word = np.zeros(num_positions, dtype=np.int64)
-    value = np.ones(num_positions)
-    blocks = [_indicators(positions, word, value, num_positions)]
+def _common_windows(tape: Tape, direction: int, longest: int) -> tuple[Windows, NDArray]:
+    """The common windows that run one way from each position, and the whitening scale of each."""
+    shape, base = (len(tape.symbols), longest + 1), int(tape.symbols.max()) + 1
+    windows = Windows(np.zeros(shape, np.int32), np.zeros(shape, np.float32))
+    windows.value[:, 0] = tape.symbols != GAP
+    weights = tape.weights if direction > 0 else np.ones_like(tape.weights)
+    squares, shorter = [np.count_nonzero(windows.value[:, 0], keepdims=True)], 0
     for length in range(1, longest + 1):
-        fits = room[positions] >= length
-        positions, word, value = positions[fits], word[fits], value[fits]
-        newest = positions + direction * (length - 1)
-        _, word, counts = np.unique(word * base + symbol[newest], return_inverse=True, return_counts=True)
-        common = np.zeros(len(counts), dtype=bool)
-        common[np.argsort(-counts, kind="stable")[:_MOST_WINDOWS]] = True
-        common &= counts >= (_LEAST_COUNT if length > 1 else 1)
-        kept = common[word]
-        positions = positions[kept]
-        word = (common.cumsum() - 1)[word[kept]]
-        value = (value * weight[newest])[kept]
-        blocks.append(_indicators(positions, word, value, num_positions))
-    return sparse.hstack(blocks, format="csr")
+        # A window is its shorter self and one more symbol.
+        counts, masses = np.zeros((2, len(squares[-1]) * base))
+        offset = length if direction > 0 else 1 - length
+        _lengthen(*windows, length, shorter, base, tape.symbols, weights, offset, counts, masses)
+        common = np.flatnonzero(counts >= (_LEAST_COUNT if length > 1 else 1))
+        common = common[np.argsort(-counts[common], kind="stable")]
+        common = common[: min(_MOST_WINDOWS, _MAX_TABLE_CELLS // base)]
+        shorter += len(squares[-1])
+        feature = np.zeros(max(len(counts), 1), np.int32)
+        feature[common] = shorter + np.arange(len(common))
+        _renumber(*windows, length, feature)
+        squares.append(masses[common])
+    return windows, ((np.concatenate(squares) + SHRINKAGE) ** -0.5).astype(np.float32)
 
 
-def _indicators(positions: NDArray, word: NDArray, value: NDArray, num_positions: int) -> sparse.csr_array:
-    scale = (np.bincount(word, value**2) + _SHRINKAGE) ** -0.5
-    return sparse.csr_array((value * scale[word], (positions, word)), shape=(num_positions, len(scale)))
+@njit(cache=True, nogil=True)
+def _lengthen(
+    index: NDArray,  # in and out: [positions, entries]
+    value: NDArray,  # in and out: [positions, entries]
+    length: int,  # the entry to fill
+    shorter: int,  # the first feature of the length before
+    base: int,
+    symbols: NDArray,  # [slots]
+    weights: NDArray,  # [slots]
+    offset: int,  # from a position to the symbol to add
+    counts: NDArray,  # out: [keys]
+    masses: NDArray,  # out: [keys], the sum of squared values
+) -> None:
+    for p in range(len(index)):
+        if value[p, length - 1] != 0 and symbols[p + offset] != GAP:
+            key = (index[p, length - 1] - shorter) * base + symbols[p + offset]
+            index[p, length], value[p, length] = key, value[p, length - 1] * weights[p + offset]
+            counts[key] += 1
+            masses[key] += value[p, length] ** 2
+
+
+@njit(cache=True, nogil=True)
+def _renumber(index: NDArray, value: NDArray, length: int, feature: NDArray) -> None:
+    """Replace keys by features, and drop those whose feature is 0."""
+    for p in range(len(index)):
+        index[p, length] = feature[index[p, length]]
+        value[p, length] *= index[p, length] != 0
+
+
+@njit(cache=True, nogil=True)
+def _cross(
+    past: NDArray,  # [positions, entries], with past_value
+    past_value: NDArray,
+    future: NDArray,  # [positions, entries], with future_value
+    future_value: NDArray,
+    sides: NDArray,  # [positions]
+    row_scale: NDArray,  # [rows]
+    column_scale: NDArray,  # [columns]
+) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """Whitened H in CSR form: row starts, columns, values, and the values signed by side."""
+    ends = np.zeros(len(row_scale) + 1, np.int64)
+    for p in range(len(sides)):
+        for entry in range(past.shape[1]):
+            ends[past[p, entry] + 1] += past_value[p, entry] * sides[p] != 0
+    for row in range(len(row_scale)):
+        ends[row + 1] += ends[row]
+    # Copied into the order of the rows, since fetching them from all over the tape would miss the cache.
+    reached = np.empty((ends[-1], future.shape[1]), np.uint16)
+    weights = np.empty((ends[-1], future.shape[1]), np.float32)
+    for p in range(len(sides)):
+        for entry in range(past.shape[1]):
+            if past_value[p, entry] * sides[p] != 0:
+                at = np.uint32(ends[past[p, entry]])
+                for j in range(future.shape[1]):
+                    reached[at, j], weights[at, j] = future[p, j], future_value[p, j] * sides[p]
+                ends[past[p, entry]] += 1
+
+    most = min(reached.size, len(row_scale) * len(column_scale))
+    rows, columns = np.zeros(len(ends), np.int32), np.empty(most + 1, np.int32)
+    sums, differences = np.empty(most, np.float32), np.empty(most, np.float32)
+    total, signed, size = np.zeros(len(column_scale)), np.zeros(len(column_scale)), 0
+    for row in range(len(row_scale)):
+        for at in range(np.uint32(ends[row - 1] if row else 0), np.uint32(ends[row])):
+            for j in range(future.shape[1]):
+                column, weight = reached[at, j], weights[at, j]
+                columns[np.uint32(size)] = column
+                size += (total[column] == 0) & (weight != 0)
+                total[column] += abs(weight)
+                signed[column] += weight
+        for at in range(rows[row], size):
+            column = columns[at]
+            scale = row_scale[row] * column_scale[column]
+            sums[at], differences[at] = scale * total[column], scale * signed[column]
+            total[column] = signed[column] = 0
+        rows[row + 1] = size
+    return rows, columns[:size], sums[:size], differences[:size]

@@ -18,7 +18,7 @@ def fit_reward_offsets(wfa: ProcessWFA, alphabet: Alphabet, strings: Strings) ->
     gram = _RIDGE * torch.eye(k, dtype=torch.float64).repeat(wfa.num_actions, 1, 1)
     moments = gram.new_zeros(wfa.num_actions, k)
     for part in strings.head(_MAX_STEPS).batches(_PART_STEPS):
-        states, _ = wfa.scan_events(alphabet.events, part.starts, part.symbols, part.lengths)
+        states, _ = wfa.scan_events(alphabet.events, part.first, part.symbols, part.lengths)
         beliefs = wfa.beliefs(states[:, :-1]).double()
         actions = alphabet.events.action[part.symbols].masked_fill(~part.mask(), -1)
         for action in range(wfa.num_actions):

@@ -1,23 +1,28 @@
-"""Spectral starts for both parametrisations, and `spectral_init`."""
+"""The spectral start, and `spectral_init`."""
+
+from functools import partial
 
 import numpy as np
 import torch
 
+from torchwfa.automata.process import Events
 from torchwfa.automata.signed import SignedWFA
-from torchwfa.automata.stochastic import Tables
 from torchwfa.automata.wfa import WFA
 from torchwfa.checks import MAX_LEARNED_STATES, check_choice, check_count
-from torchwfa.data.strings import Alphabet, Strings, encode
+from torchwfa.data.encoding import encode, joined
+from torchwfa.data.strings import Alphabet, Strings
 from torchwfa.data.trajectories import Trajectories
-from torchwfa.spectral.clustering import cluster_counts
-from torchwfa.spectral.hankel import Hankel
+from torchwfa.spectral import hankel
 from torchwfa.spectral.offsets import fit_reward_offsets
-from torchwfa.spectral.recovery import recover
-from torchwfa.spectral.svd import truncated_svd
+from torchwfa.spectral.projection import MAX_SIZE, MIN_SIZE
+from torchwfa.spectral.recovery import recover, sampled_blocks
+from torchwfa.spectral.sketch import sketched_spectrum
+from torchwfa.spectral.windows import LARGEST_GUESS, Spectrum
 
-_LARGEST_GUESS = 48
-# The noise's top singular value is itself an estimate.
-_NOISE_MARGIN = 1.05
+METHODS = ("auto", "svd", "sketch")
+
+# Up to here the exact matrix takes a small part of a second, and is a little more accurate.
+_MOST_EXACT_STEPS, _MOST_EXACT_SYMBOLS = 300_000, 2000
 # Probabilities sum to 1, so ρ(M) ≤ 1 but for rounding.
 _LARGEST_RADIUS = 1 + 1e-4
 
@@ -25,18 +30,22 @@ _LARGEST_RADIUS = 1 + 1e-4
 def spectral_init(
     data: Trajectories, num_states: int | None = None, method: str = "svd", *, seed: int = 0
 ) -> WFA:
-    """Algorithm 1: the signed automaton for g(h) = E[reward | h] · P(h) under the uniform policy.
+    """The signed automaton for g(h) = E[reward | h] · P(h) under the uniform policy.
 
-    Symbols are action · len(data.observations) + observation. By default there is a state for each
-    singular value that stands above the sampling noise. States that the data cannot support, so that
-    the automaton's value would diverge, are left idle.
+    Symbols are action · len(data.observations) + observation; several sensors' readings are the digits of
+    that observation.
+
+    Args:
+        num_states: by default, one for each singular value that stands above the sampling noise. States
+            that the data cannot support, so that the automaton's value would diverge, are left idle.
+        method: "svd" for Algorithm 1, "sketch" for Algorithm 2, or "auto" for whichever suits the data.
     """
-    check_choice("method", method, ("svd",))
+    check_choice("method", method, METHODS)
     check_states(num_states)
-    spectrum = Spectrum(*encode(data), seed, num_states or 0)
-    k = num_states or spectrum.rank
-    signed = spectrum.signed_start(rank=k, num_states=k)
-    return WFA.from_tensors(signed.beta, signed.B, signed.tau)
+    rng = np.random.default_rng(check_count("seed", seed, least=0))
+    alphabet, strings = joined(*encode(data))
+    spectrum = spectrum_of(alphabet, strings, method, num_states, rng)
+    return as_layer(signed_start(spectrum, alphabet, strings, num_states, num_states))
 
 
 def check_states(num_states: int | None) -> None:
@@ -44,34 +53,48 @@ def check_states(num_states: int | None) -> None:
         check_count("the number of states", num_states, most=MAX_LEARNED_STATES)
 
 
-class Spectrum:
-    """The SVD of some strings' Hankel matrix.
+def check_sketch_size(size: int | None) -> None:
+    if size is not None:
+        check_count("the sketch's size", size, least=MIN_SIZE, most=MAX_SIZE)
 
-    Attributes:
-        rank: how many singular values stand above the sampling noise.
-    """
 
-    def __init__(self, alphabet: Alphabet, strings: Strings, seed: int, least_rank: int = 0) -> None:
-        self._alphabet, self._strings = alphabet, strings
-        self._rng = np.random.default_rng(check_count("seed", seed, least=0))
-        self._hankel = Hankel(alphabet, strings)
-        self._svd = truncated_svd(self._hankel.matrix, max(least_rank, _LARGEST_GUESS), self._rng)
-        noise = truncated_svd(self._hankel.noise(), 1, self._rng).D.sum()
-        self.rank = max(1, int((self._svd.D > _NOISE_MARGIN * noise).sum()))
+def spectrum_of(
+    alphabet: Alphabet,
+    strings: Strings,
+    method: str,
+    num_states: int | None,
+    rng: np.random.Generator,
+    sketch_size: int | None = None,
+) -> Spectrum:
+    small = strings.num_steps <= _MOST_EXACT_STEPS and alphabet.num_events <= _MOST_EXACT_SYMBOLS
+    rank = max(num_states or 0, LARGEST_GUESS)
+    if method == "svd" or (method == "auto" and small and len(alphabet.factor_sizes) == 1):
+        return hankel.exact_spectrum(alphabet, strings, rank, rng)
+    return sketched_spectrum(alphabet, strings, rank, rng, sketch_size)
 
-    def signed_start(self, rank: int, num_states: int) -> SignedWFA:
-        """An automaton on the leading singular vectors: `rank` of them, or as many as keep it stable."""
-        alphabet = self._alphabet
-        starts, operators, unit = map(torch.from_numpy, recover(self._hankel, self._svd.truncated(rank)))
-        # The solution at a lower rank is a corner of this one.
-        for r in range(len(unit), 0, -1):
-            wfa = SignedWFA(alphabet.num_observations, num_states, alphabet.reward_levels)
-            wfa.load_weights(starts[:, :r], alphabet.events, operators[:, :r, :r], unit[:r])
-            if torch.linalg.eigvals(wfa.B.detach().sum(dim=0)).abs().max() <= _LARGEST_RADIUS:
-                break
-        fit_reward_offsets(wfa, alphabet, self._strings)
-        return wfa
 
-    def stochastic_start(self, num_states: int) -> Tables:
-        """Counts between clusters of pasts."""
-        return cluster_counts(self._hankel, self._svd.truncated(self.rank + 2), num_states, self._rng)
+def signed_start(
+    spectrum: Spectrum, alphabet: Alphabet, strings: Strings, num_states: int | None, rank: int | None = None
+) -> SignedWFA:
+    """An automaton on the leading singular vectors: `rank` of them, or as many as keep it stable."""
+    k = num_states or spectrum.rank
+    svd = spectrum.svd.truncated(rank or min(k, spectrum.rank))
+    blocks = recover(partial(sampled_blocks, alphabet, spectrum.views()), svd)
+    starts, shifts, unit = map(torch.from_numpy, blocks)
+    # A step too near the end of every string to be counted still needs a matrix for training to fill.
+    occurs = shifts.flatten(3).any(dim=3)
+    occurs[alphabet.events.action, alphabet.events.observation[:, 0], alphabet.events.level] = True
+    action, observation, level = occurs.nonzero(as_tuple=True)
+    events, operators = Events(action, observation[:, None], level), shifts[occurs]
+    # The solution at a lower rank is a corner of this one.
+    for r in range(len(unit), 0, -1):
+        wfa = SignedWFA(alphabet.boundary, k, alphabet.reward_levels)
+        wfa.load_weights(starts[:, :r], events, operators[:, :r, :r], unit[:r])
+        if torch.linalg.eigvals(wfa.M.detach()).abs().max() <= _LARGEST_RADIUS:
+            break
+    fit_reward_offsets(wfa, alphabet, strings)
+    return wfa
+
+
+def as_layer(signed: SignedWFA) -> WFA:
+    return WFA.from_tensors(signed.beta, signed.B, signed.tau)

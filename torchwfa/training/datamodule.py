@@ -7,7 +7,8 @@ import torch
 from torch.utils.data import DataLoader, RandomSampler
 
 from torchwfa.checks import check_count
-from torchwfa.data.strings import Alphabet, Split, Strings, encode
+from torchwfa.data.encoding import encode
+from torchwfa.data.strings import Alphabet, Split, Strings
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.training.likelihood import batch_steps
 
@@ -28,7 +29,7 @@ class TrajectoryDataModule(pl.LightningDataModule):
         self._generator = torch.Generator().manual_seed(check_count("seed", seed, least=0, most=2**63 - 1))
         alphabet, strings = encode(data)
         self._split = Split(alphabet, *strings.shuffled(self._generator).hold_out())
-        self.actions, self.observations = data.actions, data.observations
+        self._names = data._names
 
     def train_dataloader(self) -> DataLoader:
         train = self._split.train

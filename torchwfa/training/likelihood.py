@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from torchwfa import kernels
-from torchwfa.automata.stochastic import LEAST_PROBABILITY, Tables
+from torchwfa.automata.tables import LEAST_PROBABILITY, Tables
 from torchwfa.data.strings import Alphabet, Strings
 
 _PART_STEPS = 50_000
@@ -29,16 +28,15 @@ class Likelihood:
         self.work = 0.0
         self._parts = strings.batches(_PART_STEPS)
         self._batches = itertools.cycle(strings.batches(batch_steps(strings)))
-        self._levels, self._shown = _shares(alphabet, strings)
+        self._first, self._levels, self._shown = _shares(alphabet, strings)
 
     def uninformed(self, k: int) -> Tables:
         """The model in which the state makes no difference."""
-        num_observations = self.alphabet.num_observations
         return Tables(
             torch.full((2, k), 1 / k),
-            torch.full((k, num_observations), 1 / num_observations),
+            self._first[:, None].expand(-1, k, -1),
             (self._levels / k).repeat_interleave(k, dim=1)[:, None].expand(-1, k, -1),
-            self._shown[:, None].expand(-1, k, -1),
+            self._shown[:, :, None].expand(-1, -1, k, -1),
         )
 
     def estimate(self, counts: Tables, strength: float = _PRIOR_STRENGTH) -> Tables:
@@ -84,14 +82,18 @@ class Likelihood:
     def of(self, tables: Tables, strings: Strings) -> Tensor:
         """The log-likelihood of any strings: a float64 scalar."""
         self.spend(tables.num_states, strings)
-        starts, operators = tables.starts()[strings.starts], tables.event_operators(self.alphabet.events)
         # No weight is negative, so the L1 norm is the probability.
-        return kernels.scan(starts, operators, strings.symbols, strings.lengths, every_step=False)[1].sum()
+        return tables.scan(
+            self.alphabet.events, strings.first, strings.symbols, strings.lengths, every_step=False
+        )[1].sum()
 
     def spend(self, k: int, strings: Strings) -> None:
         """Count one pass over the strings, with the tables that it builds and its fixed overheads."""
-        matrices = self.alphabet.num_events + 2 * self.alphabet.reward_levels.numel()
-        self.work += (strings.num_steps + 8 * matrices) * (k + 16) ** 2 + 5e6
+        alphabet, steps = self.alphabet, strings.num_steps
+        readings = len(alphabet.factor_sizes) * (min(alphabet.num_events, steps) + 4 * self._shown[0].numel())
+        self.work += (
+            (steps + 16 * alphabet.reward_levels.numel()) * (k + 16) ** 2 + 20 * readings * (k + 16) + 5e6
+        )
 
 
 def batch_steps(strings: Strings) -> int:
@@ -99,13 +101,16 @@ def batch_steps(strings: Strings) -> int:
     return int(min(20_000, max(5000, 16 * math.sqrt(strings.num_steps))))
 
 
-def _shares(alphabet: Alphabet, strings: Strings) -> tuple[Tensor, Tensor]:
-    """How often each action brings each level and observation: [actions, levels] and [actions, … + 1]."""
+def _shares(alphabet: Alphabet, strings: Strings) -> tuple[Tensor, Tensor, Tensor]:
+    """The first readings [factors, N], and each action's levels [actions, levels] and readings
+    [factors, actions, N + 1], if the state is not known."""
     counts = torch.bincount(strings.symbols[strings.mask()], minlength=alphabet.num_events) + 1.0
-    action, observation, level = alphabet.events
+    (action, observation, level), sizes = alphabet.events, torch.tensor(alphabet.factor_sizes)
     levels = torch.zeros(alphabet.reward_levels.shape).index_put_((action, level), counts, accumulate=True)
-    shown = torch.zeros(alphabet.num_actions, alphabet.num_observations + 2)
-    # Any observation may follow, but only an action that has ended an episode can end one.
-    shown[:, :-2] = 1e-3
-    shown = shown.index_put_((action, observation), counts, accumulate=True)[:, :-1]
-    return levels / levels.sum(dim=1, keepdim=True), shown / shown.sum(dim=1, keepdim=True)
+    real = (torch.arange(alphabet.boundary + 2) < sizes[:, None]).to(counts.dtype)
+    # Any reading may follow, but only an action that has ended an episode can end one.
+    shown = 1e-3 * real[:, None].repeat(1, alphabet.num_actions, 1)
+    for own, readings in zip(shown, observation.T, strict=True):
+        own.index_put_((action, readings), counts, accumulate=True)
+    first, levels, shown = (x / x.sum(dim=-1, keepdim=True) for x in (real[:, :-2], levels, shown[..., :-1]))
+    return first, levels, shown

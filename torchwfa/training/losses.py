@@ -24,7 +24,7 @@ class Losses(NamedTuple):
 
 
 def losses(wfa: ProcessWFA, head: ValueHead, alphabet: Alphabet, strings: Strings) -> Losses:
-    states, log_scale = wfa.scan_events(alphabet.events, strings.starts, strings.symbols, strings.lengths)
+    states, log_scale = wfa.scan_events(alphabet.events, strings.first, strings.symbols, strings.lengths)
     log_probabilities = wfa.log_probabilities(states, log_scale, alphabet.events, strings.symbols)
     likelihood, penalty = -log_probabilities[strings.mask()].mean(), head.penalty(wfa)
     try:
@@ -32,21 +32,21 @@ def losses(wfa: ProcessWFA, head: ValueHead, alphabet: Alphabet, strings: String
     except DivergenceError:
         # There is no value to fit until the penalty has pulled the automaton back.
         return Losses(likelihood, torch.ones_like(likelihood), penalty)
-    return Losses(
-        likelihood, _returns_loss(wfa, omega, head.gamma, wfa.beliefs(states), alphabet, strings), penalty
-    )
+    returns = _returns_loss(wfa, omega, head.gamma, wfa.beliefs(states), alphabet, strings)
+    return Losses(likelihood, returns, penalty)
 
 
 def _returns_loss(
     wfa: ProcessWFA, omega: Tensor, gamma: float, beliefs: Tensor, alphabet: Alphabet, strings: Strings
 ) -> Tensor:
     """omega: [k]. beliefs: [strings, time + 1, k]."""
-    action, observation, level = (field[strings.symbols] for field in alphabet.events)
-    q = beliefs @ (wfa.rewards() + gamma * (wfa.operators().sum(dim=1) @ omega).T)
+    action, level = alphabet.events.action[strings.symbols], alphabet.events.level[strings.symbols]
+    goes_on = alphabet.events.observation[strings.symbols, 0] != alphabet.boundary
+    q = beliefs @ (wfa.rewards() + gamma * (wfa.transitions() @ omega).T)
     q_t, mask = q[:, :-1].gather(2, action[..., None])[..., 0], strings.mask()
     with torch.no_grad():
         r_t = wfa.reward_levels[action, level].to(q.dtype) + strings.residuals
-        v_next = q[:, 1:].mean(dim=2) * (observation != wfa.num_observations)
+        v_next = q[:, 1:].mean(dim=2) * goes_on
         target = (q_t + retrace((r_t + gamma * v_next - q_t) * mask, strings.ratios, gamma))[mask]
         # The second term keeps rounding from passing for signal where returns hardly vary.
         spread = target.double().std(correction=0).to(q.dtype) + 1e-3 * target.abs().mean() + 1e-30

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchwfa import kernels
-from torchwfa.automata.stochastic import Tables
+from torchwfa.automata.tables import Tables
 from torchwfa.data.strings import Alphabet, Strings
 
 _PART_STEPS = 25_000
@@ -21,18 +21,20 @@ def merge_losses(tables: Tables, visits: Tensor, alphabet: Alphabet, strings: St
     As in Petrov et al. (2006), a merge is priced at one position at a time, with the rest left as it is.
     visits: [k], how often each state is occupied.
     """
-    operators, shown = tables.event_operators(alphabet.events), tables.shown(alphabet.events)
-    shown_first = torch.cat([tables.first.T, torch.ones_like(tables.start)])
     losses = np.zeros((tables.num_states,) * 2)
     for part in strings.batches(_PART_STEPS):
-        back = (part.lengths[:, None] - 1 - torch.arange(part.symbols.shape[1])).clamp(min=0)
-        past, _ = kernels.scan(
-            tables.starts()[part.starts], operators, part.symbols, part.lengths, every_step=True
-        )
+        events, x = alphabet.events.occurring(part.symbols)
+        past, _ = tables.scan(events, part.first, x, part.lengths, every_step=True)
+        # What was shown at each position: a first observation, and then the events.
+        log_shown = torch.cat([tables.shown(events)[0], tables.shown_first(part.first)[0]])
+        rows = torch.cat([len(events.action) + torch.arange(len(x))[:, None], x], dim=1)
+        back = (part.lengths[:, None] - 1 - torch.arange(x.shape[1])).clamp(min=0)
         future, _ = kernels.scan(
-            torch.ones_like(visits), operators.mT, part.symbols.gather(1, back), part.lengths, every_step=True
-        )
-        arrays = (past, future, part.symbols, part.lengths, shown, shown_first[part.starts], visits + 1e-6)
+            log_shown[rows.gather(1, part.lengths[:, None])[:, 0]].exp(), tables.moves().mT,
+            tables.move_of(events)[x.gather(1, back)], part.lengths,
+            every_step=True, gains=kernels.Gains(log_shown, rows.gather(1, back)),
+        )  # fmt: skip
+        arrays = (past, future, rows, part.lengths, log_shown.exp(), visits + 1e-6)
         _add_losses(*(array.contiguous().numpy() for array in arrays), losses)
     return torch.from_numpy(losses + losses.T)
 
@@ -49,11 +51,10 @@ def merge(counts: Tables, pairs: list[tuple[int, int]]) -> Tables:
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 def _add_losses(
     past: NDArray,  # [strings, time + 1, k]
-    future: NDArray,  # [strings, time + 1, k], counted from each string's end
-    symbols: NDArray,  # [strings, time]
+    future: NDArray,  # [strings, time + 1, k], counted from each string's end, with what each state showed
+    rows: NDArray,  # [strings, time + 1]: the row of `shown` at each position
     lengths: NDArray,  # [strings]
-    shown: NDArray,  # [events, k]
-    shown_first: NDArray,  # [strings, k]
+    shown: NDArray,  # [n, k]
     visits: NDArray,  # [k]
     losses: NDArray,  # in and out: [k, k], each position counted in the row of the likelier state
 ) -> None:
@@ -66,11 +67,11 @@ def _add_losses(
             share[i, j] = visits[i] / (visits[i] + visits[j])
     for b in range(len(lengths)):
         for t in range(lengths[b] + 1):
-            emitted, whole = shown[symbols[b, t - 1]] if t else shown_first[b], 1e-300
+            emitted, whole = shown[rows[b, t]], 1e-300
             for i in range(k):
                 # What a state shows is part of what merging it changes.
                 arriving[i] = np.float64(past[b, t, i]) / emitted[i]
-                leaving[i] = np.float64(future[b, lengths[b] - t, i]) * emitted[i]
+                leaving[i] = future[b, lengths[b] - t, i]
                 posterior[i] = arriving[i] * leaving[i]
                 whole += posterior[i]
             for i in range(k):

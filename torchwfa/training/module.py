@@ -14,17 +14,21 @@ from torchwfa.automata.process import ProcessWFA
 from torchwfa.automata.signed import SignedWFA
 from torchwfa.automata.stochastic import StochasticWFA
 from torchwfa.automata.value import ValueHead
+from torchwfa.data.encoding import count_joint, joined
+from torchwfa.data.names import Names
 from torchwfa.planning.agent import Agent
 from torchwfa.planning.dynamics import Dynamics
+from torchwfa.planning.factored import FactoredDynamics
+from torchwfa.planning.filter import Filter
 from torchwfa.planning.solve import make_agent
 from torchwfa.spectral.offsets import fit_reward_offsets
 from torchwfa.training.datamodule import Batch, TrajectoryDataModule
 from torchwfa.training.losses import losses
 from torchwfa.training.settings import Settings
-from torchwfa.training.start import initial_wfa, searched_wfa
+from torchwfa.training.start import initial_wfa, searched_wfa, seen_by, with_model_chosen
 
 # A stochastic weight is a logit; a signed one is on the scale of a probability.
-_LEARNING_RATES = {"stochastic": 0.1, "signed": 0.001}
+_LEARNING_RATES = {"stochastic": 0.1, "tt": 0.1, "signed": 0.001}
 _LEARNING_RATE_AFTER_SEARCH = 0.02
 _LARGEST_GRADIENT = 1.0
 
@@ -45,8 +49,7 @@ class FineTuner(pl.LightningModule):
         *,
         model: str,
         num_states: int,
-        actions: Sequence[str],
-        observations: Sequence[str],
+        names: dict[str, Any],
         reward_levels: Sequence[Sequence[float]],
         episodes: int,
         gamma: float,
@@ -55,15 +58,16 @@ class FineTuner(pl.LightningModule):
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
-        self._names, self._episodes = (tuple(actions), tuple(observations)), episodes
+        self._names, self._episodes = Names.checked(**names), episodes
         self._learning_rate, self._returns_weight = learning_rate, returns_weight
         self.head = ValueHead(gamma)
         levels = torch.tensor(reward_levels, dtype=torch.float64)
-        self.wfa: ProcessWFA
+        self._model, sizes = model, self._names.sizes if model == "tt" else [count_joint(self._names.sizes)]
+        self.wfa: SignedWFA | StochasticWFA
         if model == "signed":
-            self.wfa = SignedWFA(len(observations), num_states, levels)
+            self.wfa = SignedWFA(sizes[0], num_states, levels)
         else:
-            self.wfa = StochasticWFA.blank(len(observations), num_states, levels)
+            self.wfa = StochasticWFA.blank(sizes, num_states, levels)
 
     @classmethod
     def from_data(
@@ -75,16 +79,18 @@ class FineTuner(pl.LightningModule):
         num_states: int | None = Settings.num_states,
         model: str = Settings.model,
         init: str = Settings.init,
+        sketch_size: int | None = Settings.sketch_size,
         search: bool = Settings.search,
         learning_rate: float | None = Settings.learning_rate,
         returns_weight: float = Settings.returns_weight,
     ) -> FineTuner:
         """Begin where the fine-tuning in `fit` begins. The arguments mean what they do there."""
         settings = Settings(
-            gamma=gamma, seed=seed, num_states=num_states, model=model, init=init, search=search,
-            learning_rate=learning_rate, returns_weight=returns_weight,
+            gamma=gamma, seed=seed, num_states=num_states, model=model, init=init, sketch_size=sketch_size,
+            search=search, learning_rate=learning_rate, returns_weight=returns_weight,
         )  # fmt: skip
         split = datamodule._split
+        settings = with_model_chosen(split, settings)
         return cls._holding(searched_wfa(initial_wfa(split, settings), split, settings), datamodule, settings)
 
     @classmethod
@@ -94,10 +100,9 @@ class FineTuner(pl.LightningModule):
         module = cls(
             model=str(settings.model),
             num_states=wfa.num_states,
-            actions=list(datamodule.actions),
-            observations=list(datamodule.observations),
+            names=datamodule._names.to_stored(),
             reward_levels=wfa.reward_levels.tolist(),
-            episodes=int((datamodule._split.train.starts <= wfa.num_observations).sum()),
+            episodes=int((datamodule._split.train.first[:, 0] != datamodule._split.alphabet.boundary).sum()),
             gamma=float(settings.gamma),
             learning_rate=float(default_rate if settings.learning_rate is None else settings.learning_rate),
             returns_weight=float(settings.returns_weight),
@@ -107,13 +112,17 @@ class FineTuner(pl.LightningModule):
 
     def to_agent(self, planner: str = "point_based", *, seconds: float | None = None, seed: int = 0) -> Agent:
         """Plan on the automaton as it stands."""
-        dynamics = Dynamics.learned(self.wfa, *self._names, self._episodes)
+        dynamics: Filter
+        if isinstance(self.wfa, SignedWFA):
+            dynamics = Dynamics.learned(self.wfa, self._names, self._episodes)
+        else:
+            dynamics = FactoredDynamics.learned(self.wfa, self._names, self._episodes)
         return make_agent(dynamics, self.head.gamma, planner, seconds, seed)
 
     def setup(self, stage: str) -> None:
         data = self._datamodule()
         levels = data._split.alphabet.reward_levels
-        if (data.actions, data.observations) != self._names or not levels.equal(self.wfa.reward_levels.cpu()):
+        if data._names != self._names or not levels.equal(self.wfa.reward_levels.cpu()):
             raise ValueError("this data has other actions, observations or rewards than the automaton")
 
     def training_step(self, batch: Batch, _: int) -> Tensor:
@@ -138,7 +147,7 @@ class FineTuner(pl.LightningModule):
         }
 
     def on_train_end(self) -> None:
-        split, device = self._datamodule()._split, self.device
+        split, device = seen_by(self._model, self._datamodule()._split), self.device
         fit_reward_offsets(self.wfa.cpu(), split.alphabet, split.train)
         self.wfa.to(device)
 
@@ -149,10 +158,9 @@ class FineTuner(pl.LightningModule):
         storage.check_version("this checkpoint", checkpoint.get("torchwfa_version"))
 
     def _losses(self, batch: Batch) -> dict[str, Tensor]:
-        parts = losses(self.wfa, self.head, *batch)
-        return parts._asdict() | {
-            "loss": parts.likelihood + self._returns_weight * parts.returns + parts.penalty
-        }
+        parts = losses(self.wfa, self.head, *(batch if self._model == "tt" else joined(*batch)))
+        total = parts.likelihood + self._returns_weight * parts.returns + parts.penalty
+        return parts._asdict() | {"loss": total}
 
     def _datamodule(self) -> TrajectoryDataModule:
         data = getattr(self.trainer, "datamodule", None)

@@ -11,7 +11,7 @@ from torchwfa.training.datamodule import TrajectoryDataModule
 from torchwfa.training.finetune import finetune
 from torchwfa.training.module import FineTuner
 from torchwfa.training.settings import Settings
-from torchwfa.training.start import initial_wfa, searched_wfa
+from torchwfa.training.start import initial_wfa, searched_wfa, with_model_chosen
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ def fit(
     num_states: int | None = Settings.num_states,
     model: str = Settings.model,
     init: str = Settings.init,
+    sketch_size: int | None = Settings.sketch_size,
     search: bool = Settings.search,
     max_epochs: int = Settings.max_epochs,
     learning_rate: float | None = Settings.learning_rate,
@@ -36,8 +37,9 @@ def fit(
 
     Args:
         num_states: by default, chosen from the data.
-        model: "stochastic" or "signed" weights.
-        init: "svd" or "random".
+        model: "stochastic", "tt" or "signed". "auto" is "tt" where there are many sensors, else "stochastic".
+        init: "svd", "sketch" or "random". "auto" is "svd" for small logs of one sensor, else "sketch".
+        sketch_size: by default, chosen from the data.
         search: whether to grow and merge the states of a stochastic model before fine-tuning.
         max_epochs: of fine-tuning, 20 batches each; it stops sooner on held-out episodes. 0 skips it.
         learning_rate: by default, chosen to suit the model.
@@ -47,8 +49,8 @@ def fit(
         planner_seconds: a time limit, in place of the default fixed amount of work.
     """
     settings = Settings(
-        gamma=gamma, seed=seed, num_states=num_states, model=model, init=init, search=search,
-        max_epochs=max_epochs, learning_rate=learning_rate, returns_weight=returns_weight,
+        gamma=gamma, seed=seed, num_states=num_states, model=model, init=init, sketch_size=sketch_size,
+        search=search, max_epochs=max_epochs, learning_rate=learning_rate, returns_weight=returns_weight,
         accelerator=accelerator, planner=planner, planner_seconds=planner_seconds,
     )  # fmt: skip
     return run_pipeline(data, settings)[0]
@@ -59,6 +61,7 @@ def run_pipeline(data: Trajectories, settings: Settings) -> tuple[Agent, dict[st
     """The agent, and the seconds that each stage took."""
     began = time.perf_counter()
     datamodule = TrajectoryDataModule(data, seed=settings.seed)
+    settings = with_model_chosen(datamodule._split, settings)
     wfa = initial_wfa(datamodule._split, settings)
     initialised = time.perf_counter()
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from torchwfa.automata.stochastic import Tables
+from torchwfa.automata.tables import Tables
 from torchwfa.checks import MAX_CELLS, MAX_LEARNED_STATES
 from torchwfa.data.strings import Strings
 from torchwfa.training.likelihood import Likelihood
@@ -87,8 +87,11 @@ def blur(
     """Mix in a share of the uninformed model, so that no weight is stuck at 0, and jitter the logits."""
     uninformed = likelihood.uninformed(tables.num_states)
     mixed = (own.lerp(base, share) for own, base in zip(tables, uninformed, strict=True))
+    # The factors' logits add up, so they share the noise.
+    shared = noise * len(tables.emission) ** -0.5
+    pairs = zip(mixed, (noise, shared, noise, shared), strict=True)
     return Tables(
-        *(own * (noise * torch.randn(own.shape, generator=generator)).exp() for own in mixed)
+        *(own * (scale * torch.randn(own.shape, generator=generator)).exp() for own, scale in pairs)
     ).normalised()
 
 
@@ -180,6 +183,7 @@ def _with_copies(tables: Tables, num_states: int) -> Tables:
 
 def _may_double(likelihood: Likelihood, k: int, wanted: int | None) -> bool:
     alphabet = likelihood.alphabet
-    matrices = max(alphabet.num_events, alphabet.num_actions * alphabet.num_observations)
-    fits = 2 * k <= MAX_LEARNED_STATES and matrices * (2 * k) ** 2 <= MAX_CELLS // 8
+    emissions = len(alphabet.factor_sizes) * alphabet.num_actions * alphabet.boundary
+    cells = 2 * k * (alphabet.reward_levels.numel() * 2 * k + emissions)
+    fits = 2 * k <= MAX_LEARNED_STATES and cells <= MAX_CELLS // 16
     return fits and (wanted is None or k < 2 * wanted)

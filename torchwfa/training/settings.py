@@ -1,14 +1,12 @@
 """Every choice that `fit` offers, checked before any work starts."""
 
-import math
 from dataclasses import dataclass
-from numbers import Real
 
 import torch
 
-from torchwfa.checks import check_choice, check_count, check_discount
+from torchwfa.checks import check_choice, check_count, check_discount, check_weight
 from torchwfa.planning.solve import check_planner
-from torchwfa.spectral.start import check_states
+from torchwfa.spectral.start import METHODS, check_sketch_size, check_states
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +16,9 @@ class Settings:
     gamma: float = 0.95
     seed: int = 0
     num_states: int | None = None
-    model: str = "stochastic"
-    init: str = "svd"
+    model: str = "auto"
+    init: str = "auto"
+    sketch_size: int | None = None
     search: bool = True
     max_epochs: int = 20
     learning_rate: float | None = None
@@ -32,8 +31,9 @@ class Settings:
         check_discount(self.gamma)
         check_count("seed", self.seed, least=0, most=2**63 - 1)
         check_states(self.num_states)
-        check_choice("model", self.model, ("stochastic", "signed"))
-        check_choice("init", self.init, ("svd", "random"))
+        check_choice("model", self.model, ("auto", "stochastic", "tt", "signed"))
+        check_choice("init", self.init, (*METHODS, "random"))
+        check_sketch_size(self.sketch_size)
         if not isinstance(self.search, bool):
             raise ValueError(f"search must be true or false; got {self.search!r}")
         check_count("max_epochs", self.max_epochs, least=0)
@@ -48,13 +48,7 @@ class Settings:
     @property
     def searches(self) -> bool:
         """Signed weights have no states to merge: the singular values choose their number."""
-        return self.search and self.model == "stochastic"
+        return self.search and self.model != "signed"
 
     def generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(int(self.seed))
-
-
-def check_weight(name: str, value: float) -> float:
-    if not isinstance(value, Real) or not 0 <= value < math.inf:
-        raise ValueError(f"{name} must be a finite number, at least 0; got {value!r}")
-    return float(value)

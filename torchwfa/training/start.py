@@ -1,16 +1,22 @@
 """The automaton that fine-tuning begins from."""
 
+import dataclasses
 import logging
+import math
 
+import numpy as np
 import torch
 
 from torchwfa.automata.process import ProcessWFA
 from torchwfa.automata.signed import SignedWFA
 from torchwfa.automata.stochastic import StochasticWFA
-from torchwfa.checks import check_cells
-from torchwfa.data.strings import Alphabet, Split, Strings
+from torchwfa.automata.tables import Tables
+from torchwfa.checks import USE_TENSOR_TRAIN, check_cells
+from torchwfa.data.encoding import joined
+from torchwfa.data.strings import Alphabet, Split
+from torchwfa.spectral.clustering import cluster_counts
 from torchwfa.spectral.offsets import fit_reward_offsets
-from torchwfa.spectral.start import Spectrum
+from torchwfa.spectral.start import signed_start, spectrum_of
 from torchwfa.training.likelihood import Likelihood
 from torchwfa.training.search import ROOMY, blur, search_states
 from torchwfa.training.settings import Settings
@@ -19,31 +25,48 @@ log = logging.getLogger(__name__)
 
 # The search makes several passes for each merge, and gains little from more steps than this.
 _MAX_SEARCH_STEPS = 1_000_000
+_PRIOR_STEPS = 100_000
+# Up to this many, a table of whole observations is cheap, and holds any dependence between the sensors.
+_MOST_JOINT_OBSERVATIONS = 32
+
+
+def with_model_chosen(split: Split, settings: Settings) -> Settings:
+    if settings.model != "auto":
+        return settings
+    sizes, missing = split.alphabet.factor_sizes, split.alphabet.events.observation > split.alphabet.boundary
+    ended = split.alphabet.events.observation[:, 0] == split.alphabet.boundary
+    partly_missing = (missing.any(dim=1) & ~missing.all(dim=1) & ~ended).any()
+    factored = len(sizes) > 1 and (partly_missing or math.prod(sizes) > _MOST_JOINT_OBSERVATIONS)
+    return dataclasses.replace(settings, model="tt" if factored else "stochastic")
+
+
+def seen_by(model: str, split: Split) -> Split:
+    """Only a tensor train reads the sensors one by one."""
+    if model == "tt":
+        return split
+    return Split(*joined(split.alphabet, split.train), joined(split.alphabet, split.held_out)[1])
 
 
 def initial_wfa(split: Split, settings: Settings) -> ProcessWFA:
     """The spectral solution, or random weights."""
-    alphabet, strings, _ = split
-    given = None if settings.searches else settings.num_states
-    matrices = max(alphabet.num_events, alphabet.num_actions * alphabet.num_observations)
-    largest = settings.num_states or ROOMY
-    check_cells("a matrix for each action, observation and reward level", matrices, largest, largest)
+    alphabet, strings, _ = seen_by(settings.model, split)
+    given, rng = None if settings.searches else settings.num_states, np.random.default_rng(settings.seed)
+    _check_size(alphabet, settings)
+    likelihood = Likelihood(alphabet, strings.head(_PRIOR_STEPS))
     if settings.init == "random":
-        wfa = _random(alphabet, strings, given or ROOMY, settings)
+        tables = blur(likelihood, likelihood.uninformed(given or ROOMY), 0.0, 1.0, settings.generator())
+        if settings.model == "signed":
+            return _as_signed(tables, alphabet)
     else:
-        spectrum = Spectrum(alphabet, strings, settings.seed, given or 0)
+        spectrum = spectrum_of(alphabet, strings, settings.init, given, rng, settings.sketch_size)
         log.info("The Hankel matrix has %d singular values above its noise", spectrum.rank)
         if settings.model == "signed":
-            k = given or spectrum.rank
-            return spectrum.signed_start(rank=min(k, spectrum.rank), num_states=k)
-        likelihood = Likelihood(alphabet, strings)
+            return signed_start(spectrum, alphabet, strings, given)
         # The rank is a floor on the number of states. A search adds to it; otherwise, leave room.
         guess = spectrum.rank if settings.searches else max(ROOMY, spectrum.rank * 3 // 2)
-        counts = spectrum.stochastic_start(given or guess)
-        tables = blur(
-            likelihood, likelihood.estimate(counts), share=0.1, noise=0.5, generator=settings.generator()
-        )
-        wfa = StochasticWFA.from_tables(tables, alphabet.reward_levels)
+        counts = cluster_counts(spectrum, given or guess, rng)
+        tables = blur(likelihood, likelihood.estimate(counts), 0.1, 0.5, settings.generator())
+    wfa = StochasticWFA.from_tables(tables, alphabet.factor_sizes, alphabet.reward_levels)
     fit_reward_offsets(wfa, alphabet, strings)
     return wfa
 
@@ -52,22 +75,30 @@ def searched_wfa(wfa: ProcessWFA, split: Split, settings: Settings) -> ProcessWF
     """The automaton with its states chosen from the data, where the settings ask for that."""
     if not (settings.searches and isinstance(wfa, StochasticWFA)):
         return wfa
-    alphabet, strings, held_out = split
+    alphabet, strings, held_out = seen_by(settings.model, split)
     likelihood = Likelihood(alphabet, strings.head(_MAX_SEARCH_STEPS))
     with torch.no_grad():
         start = wfa.tables()
     with torch.enable_grad():
         tables = search_states(likelihood, held_out, start, settings.num_states, settings.generator())
-    wfa = StochasticWFA.from_tables(tables, alphabet.reward_levels)
+    wfa = StochasticWFA.from_tables(tables, alphabet.factor_sizes, alphabet.reward_levels)
     fit_reward_offsets(wfa, alphabet, strings)
     return wfa
 
 
-def _random(alphabet: Alphabet, strings: Strings, k: int, settings: Settings) -> ProcessWFA:
-    likelihood = Likelihood(alphabet, strings)
-    tables = blur(likelihood, likelihood.uninformed(k), share=0.0, noise=1.0, generator=settings.generator())
-    if settings.model == "stochastic":
-        return StochasticWFA.from_tables(tables, alphabet.reward_levels)
-    wfa = SignedWFA(alphabet.num_observations, k, alphabet.reward_levels)
-    wfa.load_weights(tables.starts(), alphabet.events, tables.event_operators(alphabet.events), torch.ones(k))
+def _check_size(alphabet: Alphabet, settings: Settings) -> None:
+    k, moves = settings.num_states or ROOMY, alphabet.reward_levels.shape
+    if settings.model == "signed":
+        check_cells("the signed automaton", *moves, alphabet.boundary + 1, k, k, advice=USE_TENSOR_TRAIN)
+    check_cells("the transitions", *moves, k, k)
+    check_cells("the emissions", len(alphabet.factor_sizes), alphabet.num_actions, k, alphabet.boundary)
+
+
+def _as_signed(tables: Tables, alphabet: Alphabet) -> SignedWFA:
+    events, k = alphabet.events, tables.num_states
+    log_shown, peak = tables.shown(events)
+    operators = tables.moves()[tables.move_of(events)] * (log_shown + peak[:, None]).exp()[:, None]
+    starts = torch.cat([tables.first[0].T * tables.start[0], tables.start.flip(0)])
+    wfa = SignedWFA(alphabet.boundary, k, alphabet.reward_levels)
+    wfa.load_weights(starts, events, operators, torch.ones(k))
     return wfa

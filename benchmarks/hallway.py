@@ -1,0 +1,54 @@
+"""The sketch against the exact SVD, on a million uniform steps of hallway."""
+
+import timeit
+from statistics import mean
+
+from common import conclude, dense_svd, header, parser, problems, row, run
+
+import torchwfa
+from torchwfa.training.settings import Settings
+from torchwfa.training.start import initial_wfa
+
+STEPS, SEEDS = 1_000_000, range(3)
+
+
+def init_seconds(data: torchwfa.Trajectories, method: str, repeats: int) -> float:
+    """The whole stage: encoding, the Hankel matrix or its sketch, the SVD, and clustering."""
+
+    def stage() -> None:
+        initial_wfa(torchwfa.TrajectoryDataModule(data)._split, Settings(init=method, model="stochastic"))
+
+    return min(timeit.repeat(stage, number=1, repeat=repeats))
+
+
+def main() -> None:
+    suite = problems(parser(__doc__).parse_args().folder, "hard")
+    hallway = next(problem for problem in suite if problem.name == "hallway")
+    data = torchwfa.sample(torchwfa.read_pomdp(hallway.path), STEPS)
+    seconds = {method: init_seconds(data, method, 7) for method in ("sketch", "svd")}
+    header("Start", "Init, seconds", "Returns", "States", "Whole fit, seconds")
+    returns = {}
+    for method in seconds:
+        values, _, states, times = zip(
+            *(run(hallway, seed, STEPS, init=method) for seed in SEEDS), strict=True
+        )
+        returns[method] = mean(values)
+        listed = ", ".join(f"{value:.3f}" for value in values), ", ".join(map(str, states))
+        row(method, f"{seconds[method]:.2f}", *listed, f"{mean(times):.0f}")
+    with dense_svd():
+        dense = init_seconds(data, "svd", 1)
+    row("svd, dense", f"{dense:.0f}", "", "", "")
+    over_sparse, over_dense = seconds["svd"] / seconds["sketch"], dense / seconds["sketch"]
+    kept = (returns["sketch"] - hallway.random) / (returns["svd"] - hallway.random)
+    conclude(
+        {
+            f"{over_sparse:.1f} times as fast as the sparse SVD, at least 3": over_sparse >= 3,
+            f"{over_dense:.0f} times as fast as the dense SVD, at least 30": over_dense >= 30,
+            f"keeps {kept:.1%} of the SVD's gain, at least 95%": kept >= 0.95,
+            f"returns {returns['sketch']:.3f}, at least 0.7": returns["sketch"] >= 0.7,
+        }
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,2 @@
+name: pocman
+sparse: false # no smell, and only seven foods

@@ -1,0 +1,1 @@
+name: auto # svd for a small log of one sensor, and otherwise sketch

@@ -1,0 +1,2 @@
+name: sketch
+size: null # chosen from the data

@@ -1,0 +1,78 @@
+"""Strings laid end to end, so that every position has a past and a future to read."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from torchwfa.data.encoding import distinct_rows
+from torchwfa.data.strings import Alphabet, Strings
+
+WINDOW = 3
+"""Pasts and futures are up to this many symbols long."""
+
+GAP = -1
+
+
+class Tape(NamedTuple):
+    """Each string as a mark, its events and a gap. Position p has slot p behind it, and slot p + 1 ahead."""
+
+    symbols: NDArray
+    """[slots]: an event; a mark, numbered after the events, for how a string begins; or GAP."""
+    weights: NDArray
+    """[slots]: the ratio that makes each event's action uniform."""
+    sides: NDArray
+    """[slots]: 1 or −1, by turns for each string; 0 where a future and its shift might be cut short."""
+    marks: NDArray
+    """[marks, factors]: the first observation of each mark."""
+    future: int
+    """The longest future."""
+
+    @classmethod
+    def of(cls, alphabet: Alphabet, strings: Strings, future: int) -> Tape:
+        first, lengths = strings.first.numpy(), strings.lengths.numpy()
+        mark, examples = distinct_rows(first.T)
+        slots = int(lengths.sum()) + 2 * len(lengths)
+        symbols, weights = np.full(slots, GAP, np.int32), np.ones(slots, np.float32)
+        sides, usable = np.zeros(slots, np.int8), np.minimum(_known(alphabet, strings) - future, lengths)
+        own = (strings.symbols.contiguous().numpy(), strings.ratios.contiguous().numpy(), lengths)
+        _lay_out(*own, mark + alphabet.num_events, usable, symbols, weights, sides)
+        return cls(symbols, weights, sides, first[examples], future)
+
+
+def longest_future(alphabet: Alphabet, strings: Strings) -> int:
+    """As long as the strings leave room for."""
+    return int(np.clip(np.median(_known(alphabet, strings)) // 2, 0, WINDOW))
+
+
+def _known(alphabet: Alphabet, strings: Strings) -> NDArray:
+    """[strings]: how many steps of each are known. After an end, so is everything: nothing more happens."""
+    lengths = strings.lengths.numpy()
+    last = alphabet.events.observation.numpy()[strings.symbols.numpy()[np.arange(len(lengths)), lengths - 1]]
+    # Many logs lack the last reading; that is a shorter string, not a reading missed at random.
+    unread = (last > alphabet.boundary).all(axis=1) & (lengths > 1)
+    return np.where(last[:, 0] == alphabet.boundary, lengths + WINDOW + 1, lengths - unread)
+
+
+@njit(cache=True, nogil=True)
+def _lay_out(
+    strings: NDArray,  # [strings, time]
+    ratios: NDArray,  # [strings, time]
+    lengths: NDArray,  # [strings]
+    marks: NDArray,  # [strings]
+    usable: NDArray,  # [strings]: how many positions of each
+    symbols: NDArray,  # out: [slots]
+    weights: NDArray,  # out: [slots]
+    sides: NDArray,  # out: [slots]
+) -> None:
+    at = 0
+    for b in range(len(lengths)):
+        symbols[at] = marks[b]
+        for t in range(lengths[b]):
+            symbols[at + t + 1], weights[at + t + 1] = strings[b, t], ratios[b, t]
+        for t in range(usable[b]):
+            sides[at + t] = 1 - 2 * (b % 2)
+        at += lengths[b] + 2
