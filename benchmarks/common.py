@@ -19,7 +19,7 @@ from unittest import mock
 
 import torchwfa
 
-EVALUATION_EPISODES = 20_000
+EVALUATION_EPISODES = 10_000
 TRAIN = Path(__file__).parents[1] / "train.py"
 
 

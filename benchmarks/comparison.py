@@ -12,8 +12,8 @@ from common import dense_svd, header, row
 
 import torchwfa
 
-MAZE, SEEDS = "ring", range(5)
-STEPS = (3000, 10_000, 30_000, 100_000, 300_000, 1_000_000)
+MAZE, SEEDS = "rooms", range(5)
+STEPS = (3000, 10_000, 30_000, 100_000, 300_000)
 METHODS = {"Algorithm 1, dense SVD": "svd", "Algorithm 1, sparse SVD": "svd", "Algorithm 2, sketch": "sketch"}
 STAGES = {"Bare": {"model": "signed", "max_epochs": 0, "planner": "greedy"}, "Fine-tuned": {}}
 MEASURES = ("Seconds", "Peak MB in the spectral stage", "Return")

@@ -9,7 +9,7 @@ import torchwfa
 from torchwfa.training.settings import Settings
 from torchwfa.training.start import initial_wfa
 
-STEPS, SEEDS = 1_000_000, range(3)
+STEPS, SEEDS = 1_000_000, range(2)
 
 
 def init_seconds(data: torchwfa.Trajectories, method: str, repeats: int) -> float:

@@ -38,7 +38,7 @@ def test_an_impossible_observation_is_trusted_over_the_past():
     stay, shown = np.repeat(np.eye(2)[:, None], 2, axis=1), np.repeat(np.eye(2, 3)[:, None], 2, axis=1)
     episode = torchwfa.solve(POMDP([1, 0], stay, shown, np.eye(2), discount=0.5)).episode()
     assert episode.act() == "0"
-    episode.update("0", "1")
+    episode.update(0, True)
     assert episode.act() == "1"
     episode.update("1", "2")  # no state ever shows this
     assert episode.act() == "1"

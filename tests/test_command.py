@@ -105,7 +105,7 @@ def test_a_sweep(command):
         (f"env=pomdp env.path={CASES / 'undiscounted-horizon.pomdp'}", "set gamma"),
         ("data.steps=1e12", "past the limit"),
         ("env=gridworld env.maze=spiral", "name one of ring"),
-        ("env.noise_bits=30 model=stochastic data.steps=100", "use model=tt"),
+        ("env.noise_bits=30 model=stochastic data.steps=100", "model=tt and init=sketch"),
         ("env=lion", "Could not find 'env/lion'"),
         ("model.sates=4", "model.sates"),
         ("-m model.states=0,-1", "at least 1"),

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -101,7 +102,8 @@ def test_several_sensors_in_every_layout(data):
 
 def test_joined_readings_are_digits_and_keep_their_marks():
     data = Trajectories([0] * 4, [*SEEN, [0, 0]], [0] * 4, terminated=[True], first_observations=[[1, 2]])
-    alphabet, strings = joined(*encode(data))
+    with pytest.warns(UserWarning, match="only some of their readings"):
+        alphabet, strings = joined(*encode(data))
     assert alphabet.events.observation[strings.symbols[0], 0].tolist() == [
         2,
         7,
@@ -119,3 +121,21 @@ def test_distinct_rows_against_numpy(columns, values):
         np.unique(rows, axis=0, return_inverse=True),
     )
     assert (numbers.tolist(), rows[examples].tolist()) == (inverse.tolist(), found.tolist())
+
+
+@pytest.mark.parametrize(
+    "seen",
+    [["0", -1, "1"], ["0", math.nan, "1"], [0, math.nan, 1], [False, None, True], pd.array(["0", None, "1"])],
+)
+def test_every_mark_of_a_missing_reading(seen):
+    data = Trajectories([0] * 3, seen, [0] * 3, first_observations=[-1])
+    assert (data.observations, data.observation.tolist(), *data.first_observation) == (
+        ("0", "1"),
+        [0, -1, 1],
+        -1,
+    )
+
+
+def test_codes_taken_for_indices_are_pointed_out():
+    with pytest.warns(UserWarning, match="only 2 of the 90,003 observations occur"):
+        Trajectories([0, 0], [10001, 90002], [0, 0])

@@ -161,3 +161,10 @@ def test_bad_options_are_refused(tiger_data, options, message):
 def test_an_action_that_was_never_taken_is_named():
     with pytest.raises(ValueError, match="'jump' is never taken"):
         fit(Trajectories([0, 0], [0, 0], [1, 1], action_names=["walk", "jump"]))
+
+
+def test_the_plan_expects_the_gaps_that_the_log_has():
+    steps = missing_readings(logged(TIGER, uniformly(TIGER), 1000, 100))
+    shown = np.concatenate([0.7 * TIGER.O, np.full((2, 3, 1), 0.3)], axis=2)
+    exact = torchwfa.solve(torchwfa.POMDP(TIGER.start, TIGER.T, shown, TIGER.R, discount=0.95))
+    assert fit(Trajectories(**steps)).episode().value() == pytest.approx(exact.episode().value(), abs=2)

@@ -13,7 +13,7 @@ import torchwfa
 from torchwfa import POMDP, StochasticWFA, Trajectories
 from torchwfa.automata.tables import Tables
 from torchwfa.data.encoding import encode
-from torchwfa.training.likelihood import Likelihood
+from torchwfa.training.likelihood import Likelihood, free_weights
 from torchwfa.training.merging import merge, merge_losses
 
 
@@ -49,11 +49,11 @@ def test_each_em_step_raises_the_likelihood():
     assert (np.diff(values) > 0).all()
 
 
-def test_optimism_is_about_one_nat_for_each_free_weight():
+def test_a_distribution_has_one_weight_fewer_than_outcomes():
     rng = np.random.default_rng(0)
     likelihood = Likelihood(*encode(Trajectories([0] * 9000, rng.integers(11, size=9000), [0] * 9000)))
     counts, _ = likelihood.expected_counts(likelihood.uninformed(1))
-    assert likelihood.optimism(counts) == pytest.approx(10, abs=0.5)  # Akaike's correction
+    assert free_weights(counts) == pytest.approx(10, abs=0.1)
 
 
 def test_only_a_states_copy_merges_for_free():
@@ -85,3 +85,13 @@ def test_growing_finds_a_cue_that_no_window_reaches():
 def test_pure_noise_gets_one_state():
     actions, observations, rewards = np.random.default_rng(0).integers(3, size=(3, 100, 50))
     assert torchwfa.fit(Trajectories(actions, observations, rewards)).num_states == 1
+
+
+@pytest.mark.parametrize(("cues", "choices"), [(20, 20), (4, 50)])
+def test_a_visible_cue_among_many_actions(cues, choices):
+    rng = np.random.default_rng(0)
+    cue, action = rng.integers(cues, size=(400, 51)), rng.integers(choices, size=(400, 50))
+    agent = torchwfa.fit(
+        Trajectories(action, cue[:, 1:], action == cue[:, :-1], first_observations=cue[:, 0])
+    )
+    assert agent.act(agent.reset(cues, torch.arange(cues))).tolist() == list(range(cues))

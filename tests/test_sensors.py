@@ -84,7 +84,7 @@ def test_a_cue_that_only_two_sensors_together_give(model):
 
 def test_the_cores_are_the_trained_automaton():
     wfa, names = StochasticWFA(2, [3, 2], 3).double(), Names.checked("ab", ["xyz", "uv"], ["p", "q"])
-    assert_close(FactoredDynamics.learned(wfa, names, episodes=10).to_wfa().B, wfa.B)
+    assert_close(FactoredDynamics.learned(wfa, names, episodes=10, missed=np.zeros((2, 2))).to_wfa().B, wfa.B)
 
 
 @pytest.mark.parametrize("sensors", [2, 9, 41], ids=["listed", "clustered", "sampled"])

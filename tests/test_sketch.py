@@ -93,7 +93,7 @@ def test_the_error_falls_as_the_sketch_grows():
 def test_the_sketches_of_two_shards_add_up(tiger_data):
     shards = part(tiger_data, slice(33)), part(tiger_data, slice(33, None))
     first, second = (HankelSketch(shards[0]).update(shard) for shard in shards)
-    total, whole = first + second, HankelSketch(shards[0]).update(part(tiger_data, slice(None)))
+    total, whole = sum([first, second]), HankelSketch(shards[0]).update(part(tiger_data, slice(None)))
     assert (first.num_steps, total.num_steps) == (3300, whole.num_steps)
     assert np.array(total._sums) == pytest.approx(np.array(whole._sums))
 
@@ -110,9 +110,26 @@ def test_misuse_is_named(tiger_data):
     sketch, other = HankelSketch(tiger_data, 64), torchwfa.sample(PROCESS, 500)
     with pytest.raises(ValueError, match="different samples"):
         sketch + HankelSketch(other, 64)
-    with pytest.raises(ValueError, match="other actions or observations"):
+    with pytest.raises(ValueError, match="'0' is not in the sample"):
         sketch.update(other)
     with pytest.raises(ValueError, match="is empty"):
         sketch.to_wfa([])
     with pytest.raises(ValueError, match="has 20,000 steps, but the stream gave 0"):
         sketch.update(tiger_data).to_wfa([])
+
+
+def test_a_reward_that_the_sample_lacks_still_counts():
+    usual = np.random.default_rng(0).integers(2, size=(200, 50))
+    ruinous = np.where(np.random.default_rng(1).random(usual.shape) < 0.02, -1000, usual)
+    shards = [Trajectories(0 * usual, 0 * usual, rewards) for rewards in (usual, ruinous)]
+    wfa = HankelSketch(shards[0]).update(shards[0]).update(shards[1]).to_wfa(shards)
+    assert (wfa.beta @ wfa.tau).item() == pytest.approx(np.mean([usual, ruinous]), rel=0.1)
+
+
+def test_a_shard_is_matched_to_the_sample_by_name():
+    sample, steps = (
+        Trajectories(list("ab" * 5), list("xyzxyzxyzx"), [0] * 10),
+        (["b"] * 10, list("zy" * 5), [0] * 10),
+    )
+    own, named = Trajectories(*steps), Trajectories(*steps, action_names="ab", observation_names="xyz")
+    assert np.array_equal(*(HankelSketch(sample).update(data)._sums for data in (own, named)))

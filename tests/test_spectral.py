@@ -26,7 +26,7 @@ class ExactHankel:
         )
 
     def blocks(self, left, right):
-        return Blocks(self.matrix[:1] @ right, left.T @ self.shifted @ right, left.T @ self.matrix[:, 0])
+        return Blocks(self.matrix[:1] @ right, left.T @ self.shifted @ right, left.T @ self.matrix[:, :1])
 
 
 @pytest.mark.parametrize("k", [1, 3, 6])
@@ -37,7 +37,7 @@ def test_an_exact_hankel_matrix_gives_the_function_exactly(k):
     assert len(svd.D) == k
     (beta,), B, tau = recover(hankel.blocks, svd)
     for string in strings(3, 7)[::50]:  # longer than any in the matrix
-        assert product(beta, B, tau, string) == pytest.approx(product(*weights, string), rel=1e-6)
+        assert product(beta, B, tau[:, 0], string) == pytest.approx(product(*weights, string), rel=1e-6)
 
 
 @both_methods

@@ -17,7 +17,7 @@ MAX_NAMES = 100_000
 MAX_LEARNED_STATES = 512
 MAX_SENSORS = 256
 
-USE_TENSOR_TRAIN = "use model=tt, with init=sketch"
+USE_TENSOR_TRAIN = "fit with model=tt and init=sketch, which read the sensors one by one"
 
 
 def check_discount(gamma: float) -> float:

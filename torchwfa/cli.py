@@ -60,7 +60,7 @@ def run(cfg: DictConfig) -> float:
         check_count("evaluation.episodes", cfg.evaluation.episodes, least=2, most=MAX_EPISODES)
         horizon(settings.gamma)
         data = torchwfa.sample(
-            env, _whole(cfg.data.steps), episode_length=cfg.data.episode_length, seed=cfg.seed
+            env, _whole(cfg.data.steps), episode_length=_whole(cfg.data.episode_length), seed=cfg.seed
         )
     log.info("Learning from %s steps in %s episodes", f"{data.num_steps:,}", f"{data.num_episodes:,}")
 

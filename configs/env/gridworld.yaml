@@ -1,3 +1,3 @@
 name: gridworld
-maze: ring # or comb, or rooms
+maze: rooms # or comb, or ring
 path: null # a text map of your own, in place of maze

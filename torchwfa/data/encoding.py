@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -88,6 +89,9 @@ def joined(alphabet: Alphabet, strings: Strings) -> tuple[Alphabet, Strings]:
     sizes, count = alphabet.factor_sizes, count_joint(alphabet.factor_sizes)
     if len(sizes) == 1:
         return alphabet, strings
+    if partly_missing(alphabet):
+        advice = f"steps with only some of their readings count as having none; {USE_TENSOR_TRAIN}"
+        warnings.warn(advice, stacklevel=1)
     strides = torch.tensor(
         [math.prod(sizes[j + 1 :]) for j in range(len(sizes))], device=strings.first.device
     )
@@ -98,6 +102,11 @@ def joined(alphabet: Alphabet, strings: Strings) -> tuple[Alphabet, Strings]:
 
     events = alphabet.events._replace(observation=join(alphabet.events.observation))
     return Alphabet(events, (count,), alphabet.reward_levels), strings._replace(first=join(strings.first))
+
+
+def partly_missing(alphabet: Alphabet) -> bool:
+    readings = alphabet.events.observation
+    return bool(((readings > alphabet.boundary).any(dim=1) & (readings < alphabet.boundary).any(dim=1)).any())
 
 
 def count_joint(sizes: Sequence[int]) -> int:

@@ -6,6 +6,9 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from torchwfa.checks import MAX_SENSORS, check_count, check_names
 
 
@@ -64,6 +67,18 @@ class Named:
     def sensors(self) -> tuple[str, ...]:
         """The name of each factor of an observation; none, where observations are plain."""
         return self._names.sensors
+
+
+def positions(names: Sequence[str], among: Sequence[str]) -> NDArray:
+    """Where each name is; −1 for nowhere."""
+    index = {name: i for i, name in enumerate(among)}
+    return np.array([index.get(name, -1) for name in names])
+
+
+def as_name(value: Any) -> str:
+    """As text, with True, 1.0 and 1 all named as the index that they are."""
+    whole = isinstance(value, bool | np.bool_ | float | np.floating) and float(value).is_integer()
+    return str(int(value) if whole else value)
 
 
 def tidy(name: object) -> str:

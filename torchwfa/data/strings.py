@@ -82,6 +82,15 @@ class Strings(NamedTuple):
         return min(len(self.lengths), max(1, steps * len(self.lengths) // self.num_steps))
 
 
+def missing_rates(alphabet: Alphabet, strings: Strings) -> Tensor:
+    """[factors, actions]: how often a reading is missing, but for the last, which many logs lack."""
+    inner = strings._replace(lengths=strings.lengths - 1).mask()
+    counts = torch.bincount(strings.symbols[inner], minlength=alphabet.num_events).double()
+    missing, action = alphabet.events.observation.T > alphabet.boundary, alphabet.events.action
+    lost = counts.new_zeros(len(missing), alphabet.num_actions).index_add(1, action, missing * counts)
+    return lost / (1 + torch.bincount(action, counts, minlength=alphabet.num_actions))
+
+
 class Split(NamedTuple):
     alphabet: Alphabet
     train: Strings

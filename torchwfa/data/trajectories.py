@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from torchwfa.checks import MAX_NAMES, MAX_SENSORS, MAX_STEPS, check_count, check_names
-from torchwfa.data.names import Named, Names, sorted_names
+from torchwfa.data.names import Named, Names, as_name, positions, sorted_names
 
 MISSING = -1
 MAX_REWARD = 1e15
@@ -67,7 +69,7 @@ class Trajectories(Named):
         seen = per_step("observations", observations, int(_depth(observations) > _depth(actions)))
         if first_observations is not None:
             first = self._per_episode("first_observations", first_observations, seen.shape[1:])
-            seen = np.concatenate([seen, first])
+            seen = _joined([seen, first])
         codes, readings, sensors = _encode_readings(seen, observation_names, sensor_names)
         self._names = Names.checked(action_names, readings, sensors)
         self.observation, self.first_observation = codes[: self.num_steps], codes[self.num_steps :]
@@ -105,8 +107,30 @@ class Trajectories(Named):
         size = f"{self.num_episodes:,} episodes, {self.num_steps:,} steps"
         return f"Trajectories({size}, {self._names.describe()})"
 
+    def _renamed(self, names: Names) -> Trajectories:
+        """The same steps, numbered by other names, which must include these."""
+        if self.sensors != names.sensors:
+            raise ValueError(f"the sensors should be {list(names.sensors)}, but are {list(self.sensors)}")
+        tables = []
+        for own, known in zip(
+            (self.actions, *self._names.readings), (names.actions, *names.readings), strict=True
+        ):
+            if unknown := set(own) - set(known):
+                raise ValueError(f"{min(unknown)!r} is not in the sample; use a sample that has every name")
+            tables.append(np.append(positions(own, known), MISSING))
+
+        def renumbered(readings: NDArray) -> NDArray:
+            columns = zip(tables[1:], readings.reshape(len(readings), -1).T, strict=True)
+            return np.column_stack([table[column] for table, column in columns]).reshape(readings.shape)
+
+        renamed = copy.copy(self)
+        renamed._names, renamed.action = names, tables[0][self.action]
+        renamed.observation = renumbered(self.observation)
+        renamed.first_observation = renumbered(self.first_observation)
+        return renamed
+
     def _per_episode(self, name: str, values: ArrayLike, each: tuple[int, ...] = ()) -> NDArray:
-        array, shape = np.asarray(values), [self.num_episodes, *each]
+        array, shape = _array(values), [self.num_episodes, *each]
         if list(array.shape) != shape:
             raise ValueError(f"{name} must have shape {shape}, one per episode; got {list(array.shape)}")
         return array
@@ -121,6 +145,17 @@ class Trajectories(Named):
             )
 
 
+def _array(values: Any) -> NDArray:
+    """Where a list mixes names with NaN or −1, numpy would turn those into names too."""
+    array = np.asarray(values)
+    return np.asarray(values, dtype=object) if array.dtype.kind == "U" and array is not values else array
+
+
+def _joined(arrays: list[NDArray]) -> NDArray:
+    mixed = len({array.dtype.kind == "U" for array in arrays}) > 1
+    return np.concatenate(arrays, dtype=object if mixed else None)
+
+
 def _depth(values: Any) -> int:
     """The number of axes, even where the episodes differ in length."""
     return 1 + _depth(values[0]) if isinstance(values, list | tuple) and values else np.ndim(values)
@@ -129,11 +164,11 @@ def _depth(values: Any) -> int:
 def _flatten(name: str, values: Any, lengths: ArrayLike | None, extra_axes: int) -> tuple[NDArray, NDArray]:
     """Any accepted layout → the values [steps, extra axes] and the episodes' lengths."""
     if isinstance(values, list | tuple) and _depth(values) == 2 + extra_axes:
-        rows = [np.asarray(row) for row in values]
+        rows = [_array(row) for row in values]
         widths = np.array([len(row) for row in rows])
-        flat = np.concatenate([row for row in rows if len(row)] or [np.empty(0)])
+        flat = _joined([row for row in rows if len(row)] or [np.empty(0)])
     else:
-        array = np.asarray(values)
+        array = _array(values)
         if array.ndim - extra_axes not in (1, 2):
             raise ValueError(f"{name} must have shape [episodes, time] or [steps]; got {list(array.shape)}")
         array = array[None] if array.ndim - extra_axes == 1 else array
@@ -180,7 +215,7 @@ def _encode(kind: str, values: NDArray, names: Sequence[str] | None) -> tuple[ND
     """Indices or names → int32 indices, and the name of each."""
     if values.dtype.kind in "OU":
         if values.dtype.kind == "O":
-            values = np.array(["" if value is None or value != value else str(value) for value in values])
+            values = np.array(list(map(_name, values)))
         found, codes = np.unique(values, return_inverse=True)
         known = [str(name) for name in (sorted_names(set(found) - {""}) or ["0"] if names is None else names)]
         index = {"": MISSING} | {name: i for i, name in enumerate(known)}
@@ -188,6 +223,8 @@ def _encode(kind: str, values: NDArray, names: Sequence[str] | None) -> tuple[ND
             raise ValueError(f"{str(unknown[0])!r} is not among the names given for the {kind}")
         indices = np.array([index[name] for name in found], dtype=np.int32)
         return indices[codes], check_names(kind, known, len(known))
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), MISSING, values)
     if values.dtype.kind not in "biuf" or (values.dtype.kind == "f" and (values != np.rint(values)).any()):
         raise ValueError(f"{kind} must be whole numbers or names; put real-valued readings into bins first")
     stop = MAX_NAMES if names is None else len(names)
@@ -195,7 +232,15 @@ def _encode(kind: str, values: NDArray, names: Sequence[str] | None) -> tuple[ND
         wrong = values.min() if values.min() < MISSING else values.max()
         raise ValueError(f"{kind} holds {wrong}, which is out of range: indices run from 0 to {stop - 1:,}")
     count = max(int(values.max()) + 1, 1) if names is None else len(names)
+    if names is None and count > 100 and count > 10 * (used := len(np.unique(values))):
+        advice = f"only {used} of the {count:,} {kind} occur. If these are codes, pass them as text"
+        warnings.warn(advice, stacklevel=2)
     return values.astype(np.int32), check_names(kind, names, count)
+
+
+def _name(value: object) -> str:
+    missing = not isinstance(value, str) and as_name(value) in ("None", "nan", "<NA>", "-1")
+    return "" if missing else as_name(value)
 
 
 def _numbers(name: str, values: NDArray) -> NDArray:

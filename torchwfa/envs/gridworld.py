@@ -3,6 +3,7 @@
 import textwrap
 
 import numpy as np
+from numpy.typing import NDArray
 
 from torchwfa.checks import check_count
 from torchwfa.envs.grid import DIRECTIONS, Grid
@@ -33,14 +34,16 @@ MAZES = {
 }
 
 
-def gridworld(maze: str = "ring") -> POMDP:
-    """The exact model of a maze: "ring", "comb", "rooms", or the text of a map.
+def gridworld(maze: str = "rooms") -> POMDP:
+    """The exact model of a maze: "rooms", "comb", "ring", or the text of a map.
 
     In a map, # is a wall, . is floor, G is a goal and S a start; with no S, any floor is one. A move slips,
     one time in five, in one of the other directions. Entering a goal pays 1, and the next step starts afresh.
     """
     if not isinstance(maze, str):
         raise ValueError(f"maze must be a name or the text of a map; got {type(maze).__name__}")
+    if maze.isalpha() and maze not in MAZES and set(maze.upper()) - set("SG"):
+        raise ValueError(f"there is no maze named {maze[:40]!r}; name one of {', '.join(MAZES)}")
     rows, first_line = _rows(MAZES.get(maze, maze))
     grid = Grid(rows)
     k = check_count("the number of free cells", len(grid.places), least=0, most=MAX_FREE_CELLS)
@@ -74,7 +77,7 @@ def _rows(text: str) -> tuple[list[str], int]:
         if unknown := [letter for letter in row if letter not in "#.SG"]:
             raise ValueError(
                 f"the map has {unknown[0]!r} on line {line}; write # for a wall, . for floor, S for a start "
-                f"and G for a goal, or name one of {', '.join(MAZES)}"
+                "and G for a goal"
             )
         if len(row) != len(rows[0]):
             raise ValueError(
@@ -83,7 +86,7 @@ def _rows(text: str) -> tuple[list[str], int]:
     return rows, filled[0] + 1
 
 
-def _reachable(grid: Grid, cells: np.ndarray) -> np.ndarray:
+def _reachable(grid: Grid, cells: NDArray) -> NDArray:
     while len(further := np.union1d(cells, grid.moves[cells])) > len(cells):
         cells = further
     return cells

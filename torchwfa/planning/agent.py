@@ -14,7 +14,7 @@ from torch import Tensor
 from torchwfa import storage
 from torchwfa.automata.wfa import WFA
 from torchwfa.checks import check_cells, check_count, check_discount
-from torchwfa.data.names import Named, Names, tidy
+from torchwfa.data.names import Named, Names, as_name, tidy
 from torchwfa.kernels import as_indices
 from torchwfa.planning.dynamics import Dynamics
 from torchwfa.planning.factored import FactoredDynamics
@@ -187,7 +187,7 @@ def load(path: storage.PathLike) -> Agent:
 
 
 def _position(name: object, names: tuple[str, ...]) -> int:
-    return next((names.index(text) for text in (str(name), tidy(name)) if text in names), -1)
+    return next((names.index(text) for text in (str(name), as_name(name), tidy(name)) if text in names), -1)
 
 
 def _indices(

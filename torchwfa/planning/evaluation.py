@@ -1,7 +1,6 @@
 """What a policy really earns in an environment."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchwfa.checks import check_count, check_discount
+from torchwfa.data.names import positions
 from torchwfa.envs.environment import Environment
 from torchwfa.envs.pomdp import POMDP
 from torchwfa.envs.simulator import Simulator
@@ -45,7 +45,7 @@ def evaluate(agent: Agent, env: Environment, *, episodes: int = 2000, seed: int 
     steps, simulator = horizon(gamma), _Referee(env, seed=seed)
     if unknown := set(agent.actions) - set(env.actions):
         raise ValueError(f"the agent has an action {min(unknown)!r} that this environment lacks")
-    true_action, translate = _indices(agent.actions, env.actions), _Translation(env, agent)
+    true_action, translate = positions(agent.actions, env.actions), _Translation(env, agent)
 
     first, returns = simulator.reset(episodes), np.zeros(episodes)
     state = agent.reset(episodes, None if first is None else translate(first))
@@ -78,14 +78,14 @@ class _Translation:
     """From an environment's observations to an agent's."""
 
     def __init__(self, env: Environment, agent: Agent) -> None:
-        self._columns = _indices(agent.sensors or [""], env.sensors or [""])
+        self._columns = positions(agent.sensors or [""], env.sensors or [""])
         if (self._columns < 0).any():
             raise ValueError(
                 f"the agent's sensors are {list(agent.sensors)}, but this one's are {list(env.sensors)}"
             )
         pairs = zip(self._columns, agent._names.readings, strict=True)
         # The last entry takes a missing reading, −1, to itself.
-        self._tables = [np.append(_indices(env._names.readings[column], own), -1) for column, own in pairs]
+        self._tables = [np.append(positions(env._names.readings[column], own), -1) for column, own in pairs]
         self._shape = agent._names.observation_shape
         if all((table < 0).all() for table in self._tables):
             raise ValueError("the agent and this environment have no observation's name in common")
@@ -94,9 +94,3 @@ class _Translation:
         readings = observation.reshape(len(observation), -1).T[self._columns]
         own = np.column_stack([table[seen] for table, seen in zip(self._tables, readings, strict=True)])
         return torch.from_numpy(own.reshape(-1, *self._shape))
-
-
-def _indices(names: Sequence[str], among: Sequence[str]) -> NDArray:
-    """Where each name is; −1 for nowhere."""
-    index = {name: i for i, name in enumerate(among)}
-    return np.array([index.get(name, -1) for name in names])

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from torchwfa.automata.stochastic import StochasticWFA
@@ -37,6 +37,8 @@ class FactoredDynamics(Filter):
     """[actions, k, k]. What a row leaves short of 1 is the probability that the process ends."""
     emission: NDArray
     """[factors, actions + 1, k, N]; the last is what is seen before any action."""
+    missed: NDArray
+    """[factors, actions]: how often the plan expects each reading to be missing."""
     rewards: NDArray
     fitted_start: NDArray
     """[k], already scaled by the trust in it."""
@@ -44,7 +46,7 @@ class FactoredDynamics(Filter):
 
     @classmethod
     @torch.no_grad()
-    def learned(cls, wfa: StochasticWFA, names: Names, episodes: int) -> FactoredDynamics:
+    def learned(cls, wfa: StochasticWFA, names: Names, episodes: int, missed: ArrayLike) -> FactoredDynamics:
         wfa = copy.deepcopy(wfa).cpu().double()
         tables = wfa.tables()
         emission = torch.cat([tables.emission[..., :-1], tables.first[:, None]], dim=1).numpy()
@@ -53,7 +55,7 @@ class FactoredDynamics(Filter):
         start, typical = tables.start.numpy()
         return cls(
             names, wfa.transitions().numpy(), emission / emission.sum(axis=3, keepdims=True),
-            wfa.rewards().numpy(), trust_in_start(episodes) * start, typical,
+            np.array(missed, float), wfa.rewards().numpy(), trust_in_start(episodes) * start, typical,
         )  # fmt: skip
 
     def to_stored(self) -> dict[str, Any]:
@@ -71,6 +73,7 @@ class FactoredDynamics(Filter):
         return {
             "transitions": (num_actions, k, k),
             "emission": (len(sizes), num_actions + 1, k, max(sizes)),
+            "missed": (len(sizes), num_actions),
             "rewards": (k, num_actions),
             "fitted_start": (k,),
             "typical": (k,),
@@ -103,8 +106,13 @@ class FactoredDynamics(Filter):
 
     def listed(self, rng: np.random.Generator) -> Dynamics:
         sizes, k = _factor_sizes(self.names, self.num_factors), self.num_states
+        emission = self.emission
+        if self.missed.any():  # then that is one more reading, and comes first
+            missed = np.pad(self.missed, ((0, 0), (0, 1)))[..., None, None]
+            emission = np.concatenate([missed.repeat(k, axis=2), (1 - missed) * emission], axis=3)
+            sizes = tuple(size + 1 for size in sizes)
         count = min(math.prod(sizes), max(_FEWEST_CLASSES, k))
-        *shown, first = (observation_classes(own, sizes, count, rng) for own in self.emission.swapaxes(0, 1))
+        *shown, first = (observation_classes(own, sizes, count, rng) for own in emission.swapaxes(0, 1))
         operators = sparse.vstack(list(map(_likely_steps, self.transitions, shown)), format="csr")
         names = Names(self.names.actions, (tuple(map(str, range(count))),))
         starts, extremes = np.vstack([first * self.beta, self.beta]), np.quantile(self.rewards, [0, 1])

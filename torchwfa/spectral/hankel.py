@@ -121,9 +121,9 @@ def _cross(
     for p in range(len(sides)):
         for entry in range(past.shape[1]):
             if past_value[p, entry] * sides[p] != 0:
-                at = np.uint32(ends[past[p, entry]])
+                to = np.uint32(ends[past[p, entry]])
                 for j in range(future.shape[1]):
-                    reached[at, j], weights[at, j] = future[p, j], future_value[p, j] * sides[p]
+                    reached[to, j], weights[to, j] = future[p, j], future_value[p, j] * sides[p]
                 ends[past[p, entry]] += 1
 
     most = min(reached.size, len(row_scale) * len(column_scale))

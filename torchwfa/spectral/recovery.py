@@ -22,16 +22,16 @@ class Blocks(NamedTuple):
     shifts: NDArray
     """[symbols…, k, k]: leftᵀ · H_σ · right, where H_σ[u, v] = H[u, σv]"""
     final: NDArray
-    """[k]: leftᵀ · H[:, ε]"""
+    """[k, outputs]: leftᵀ · H[:, ε], for the probability and then for any other function of the past"""
 
 
 def recover(blocks: Callable[[NDArray, NDArray], Blocks], svd: SVD) -> Blocks:
     """With H ≈ U D Vᵀ: the starts H[ε, :] V, each B_σ = (UD)⁺ H_σ V, and the final vector (UD)⁺ H[:, ε].
 
-    The final vector is scaled to length 1.
+    The probability's final vector is scaled to length 1.
     """
     starts, shifts, final = blocks(svd.U / svd.D, svd.V)
-    scale = np.linalg.norm(final)
+    scale = np.linalg.norm(final[:, 0])
     return Blocks(starts * scale, shifts, final / scale)
 
 
@@ -39,13 +39,15 @@ def sampled_blocks(alphabet: Alphabet, views: Iterable[View], left: NDArray, rig
     """One pass over the data, at size k × k. Observations have one factor.
 
     Starts are the rows of `SignedWFA.starts`. Shifts are [actions, observations + 2, levels, k, k], given
-    the action, and are 0 for an event that never occurs.
+    the action, and are 0 for an event that never occurs. The further outputs are the part of each action's
+    reward that its levels round off.
     """
     k, (num_actions, num_levels), boundary = left.shape[1], alphabet.reward_levels.shape, alphabet.boundary
     shape = (num_actions, boundary + 2, num_levels)
     check_cells("the shifted Hankel blocks", *shape, k, k, limit=_MAX_CELLS, advice=USE_TENSOR_TRAIN)
     shifts, counts = np.zeros((*shape, k, k)), np.zeros(shape)
-    starts, beginnings, midway, final = np.zeros((boundary + 2, k)), np.zeros(boundary + 2), 0, 0
+    starts, beginnings, midway = np.zeros((boundary + 2, k)), np.zeros(boundary + 2), 0
+    final = np.zeros((k, 1 + num_actions))
     for own, tape, pasts, futures in views:
         positions = np.flatnonzero(tape.sides)
         events = np.column_stack(own.events)
@@ -56,7 +58,10 @@ def sampled_blocks(alphabet: Alphabet, views: Iterable[View], left: NDArray, rig
             before = pasts.times(left, group).astype(np.float64)
             shifts[event] += before.T @ (futures.times(right, group + 1) * tape.weights[group + 1, None])
             counts[event] += len(group)
-            final += before.sum(axis=0)
+            final[:, 0] += before.sum(axis=0)
+            final[:, 1 + event[0]] += (
+                num_actions * (tape.weights[group + 1] * tape.residuals[group + 1]) @ before
+            )
             midway += futures.times(right, group).sum(axis=0, dtype=np.float64)
         openings = positions[tape.symbols[positions] >= own.num_events]
         kinds = tape.marks[tape.symbols[openings] - own.num_events, 0]
@@ -71,4 +76,4 @@ def sampled_blocks(alphabet: Alphabet, views: Iterable[View], left: NDArray, rig
     starts[-1] = (starts[:-2].sum(axis=0) + starts[-1]) / begun if begun else midway / counts.sum()
     starts[-2] = midway / counts.sum()
     starts[:-2] /= max(seen, 1)
-    return Blocks(starts, shifts, np.asarray(final))
+    return Blocks(starts, shifts, final)

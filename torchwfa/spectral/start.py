@@ -13,7 +13,6 @@ from torchwfa.data.encoding import encode, joined
 from torchwfa.data.strings import Alphabet, Strings
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.spectral import hankel
-from torchwfa.spectral.offsets import fit_reward_offsets
 from torchwfa.spectral.projection import MAX_SIZE, MIN_SIZE
 from torchwfa.spectral.recovery import recover, sampled_blocks
 from torchwfa.spectral.sketch import sketched_spectrum
@@ -45,7 +44,7 @@ def spectral_init(
     rng = np.random.default_rng(check_count("seed", seed, least=0))
     alphabet, strings = joined(*encode(data))
     spectrum = spectrum_of(alphabet, strings, method, num_states, rng)
-    return as_layer(signed_start(spectrum, alphabet, strings, num_states, num_states))
+    return as_layer(signed_start(spectrum, alphabet, num_states, num_states))
 
 
 def check_states(num_states: int | None) -> None:
@@ -74,25 +73,25 @@ def spectrum_of(
 
 
 def signed_start(
-    spectrum: Spectrum, alphabet: Alphabet, strings: Strings, num_states: int | None, rank: int | None = None
+    spectrum: Spectrum, alphabet: Alphabet, num_states: int | None, rank: int | None = None
 ) -> SignedWFA:
     """An automaton on the leading singular vectors: `rank` of them, or as many as keep it stable."""
     k = num_states or spectrum.rank
     svd = spectrum.svd.truncated(rank or min(k, spectrum.rank))
     blocks = recover(partial(sampled_blocks, alphabet, spectrum.views()), svd)
-    starts, shifts, unit = map(torch.from_numpy, blocks)
+    starts, shifts, final = map(torch.from_numpy, blocks)
     # A step too near the end of every string to be counted still needs a matrix for training to fill.
     occurs = shifts.flatten(3).any(dim=3)
     occurs[alphabet.events.action, alphabet.events.observation[:, 0], alphabet.events.level] = True
     action, observation, level = occurs.nonzero(as_tuple=True)
     events, operators = Events(action, observation[:, None], level), shifts[occurs]
     # The solution at a lower rank is a corner of this one.
-    for r in range(len(unit), 0, -1):
+    for r in range(len(final), 0, -1):
         wfa = SignedWFA(alphabet.boundary, k, alphabet.reward_levels)
-        wfa.load_weights(starts[:, :r], events, operators[:, :r, :r], unit[:r])
+        wfa.load_weights(starts[:, :r], events, operators[:, :r, :r], final[:r, 0])
+        wfa.reward_offsets[:r] = final[:r, 1:]
         if torch.linalg.eigvals(wfa.M.detach()).abs().max() <= _LARGEST_RADIUS:
             break
-    fit_reward_offsets(wfa, alphabet, strings)
     return wfa
 
 

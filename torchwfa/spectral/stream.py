@@ -37,7 +37,8 @@ class HankelSketch:
     def __init__(self, sample: Trajectories, size: int | None = None, *, seed: int = 0) -> None:
         check_sketch_size(size)
         self._encoding, self._names = Encoding.fit(sample), sample._names
-        self._sample = alphabet, strings = joined(*self._encoding.apply(sample))
+        alphabet, strings = joined(*self._encoding.apply(sample))
+        self._alphabet = alphabet
         self._size = size or default_size(alphabet, _EXPECTED_STEPS)
         self._seed, self._future = check_count("seed", seed, least=0), longest_future(alphabet, strings)
         self._projection, self._sums = Projection(alphabet, self._size, seed), Sums.zeros(self._size)
@@ -62,8 +63,11 @@ class HankelSketch:
         total.num_steps += other.num_steps
         return total
 
+    def __radd__(self, other: int) -> HankelSketch:
+        return self if other == 0 else NotImplemented  # where `sum` begins
+
     def to_wfa(self, stream: Iterable[Trajectories], num_states: int | None = None) -> WFA:
-        """The automaton that `spectral_init` would give. It takes a second pass, over the same episodes."""
+        """An automaton as from `spectral_init`. It takes a second pass, over the same episodes."""
         check_states(num_states)
         if not self._sums.cross.any():
             raise ValueError("the sketch is empty, or its episodes are much shorter than the sample's")
@@ -81,18 +85,14 @@ class HankelSketch:
 
         rank, rng = max(num_states or 0, LARGEST_GUESS), np.random.default_rng(self._seed)
         spectrum = self._sums.spectrum(second_pass, rank, rng)
-        return as_layer(signed_start(spectrum, *self._sample, num_states, num_states))
+        return as_layer(signed_start(spectrum, self._alphabet, num_states, num_states))
 
     def __repr__(self) -> str:
         return f"HankelSketch({self.num_steps:,} steps, size={self._size}, seed={self._seed})"
 
     def _views(self, data: Trajectories) -> Iterator[View]:
         check_trajectories(data)
-        if data._names != self._names:
-            raise ValueError(
-                "these episodes have other actions or observations than the sketch's sample; "
-                "give every part the same action_names and observation_names"
-            )
+        data = data if data._names == self._names else data._renamed(self._names)
         return views_of(self._projection, *joined(*self._encoding.apply(data)), self._future)
 
     def _taken_from_sample(self) -> tuple[object, ...]:

@@ -24,6 +24,8 @@ class Tape(NamedTuple):
     """[slots]: an event; a mark, numbered after the events, for how a string begins; or GAP."""
     weights: NDArray
     """[slots]: the ratio that makes each event's action uniform."""
+    residuals: NDArray
+    """[slots]: each event's reward, less that of its level."""
     sides: NDArray
     """[slots]: 1 or −1, by turns for each string; 0 where a future and its shift might be cut short."""
     marks: NDArray
@@ -38,9 +40,10 @@ class Tape(NamedTuple):
         slots = int(lengths.sum()) + 2 * len(lengths)
         symbols, weights = np.full(slots, GAP, np.int32), np.ones(slots, np.float32)
         sides, usable = np.zeros(slots, np.int8), np.minimum(_known(alphabet, strings) - future, lengths)
-        own = (strings.symbols.contiguous().numpy(), strings.ratios.contiguous().numpy(), lengths)
-        _lay_out(*own, mark + alphabet.num_events, usable, symbols, weights, sides)
-        return cls(symbols, weights, sides, first[examples], future)
+        own = (field.contiguous().numpy() for field in (strings.symbols, strings.ratios, strings.residuals))
+        slotted = symbols, weights, np.zeros(slots, np.float32), sides
+        _lay_out(*own, lengths, mark + alphabet.num_events, usable, *slotted)
+        return cls(*slotted, first[examples], future)
 
 
 def longest_future(alphabet: Alphabet, strings: Strings) -> int:
@@ -61,11 +64,13 @@ def _known(alphabet: Alphabet, strings: Strings) -> NDArray:
 def _lay_out(
     strings: NDArray,  # [strings, time]
     ratios: NDArray,  # [strings, time]
+    rounded_off: NDArray,  # [strings, time]
     lengths: NDArray,  # [strings]
     marks: NDArray,  # [strings]
     usable: NDArray,  # [strings]: how many positions of each
     symbols: NDArray,  # out: [slots]
     weights: NDArray,  # out: [slots]
+    residuals: NDArray,  # out: [slots]
     sides: NDArray,  # out: [slots]
 ) -> None:
     at = 0
@@ -73,6 +78,7 @@ def _lay_out(
         symbols[at] = marks[b]
         for t in range(lengths[b]):
             symbols[at + t + 1], weights[at + t + 1] = strings[b, t], ratios[b, t]
+            residuals[at + t + 1] = rounded_off[b, t]
         for t in range(usable[b]):
             sides[at + t] = 1 - 2 * (b % 2)
         at += lengths[b] + 2

@@ -44,15 +44,12 @@ class Likelihood:
         prior = self.uninformed(counts.num_states)
         return Tables(*(own + strength * base for own, base in zip(counts, prior, strict=True))).normalised()
 
-    def optimism(self, counts: Tables) -> float:
-        """The log-likelihood that would be lost if each step were left out of the counts that predict it."""
-        total = 0.0
-        for own, base in zip(counts, self.uninformed(counts.num_states), strict=True):
-            own, base = own.double(), _PRIOR_STRENGTH * base + LEAST_PROBABILITY
-            others, whole = (own - 1).relu(), own.sum(dim=-1, keepdim=True)
-            kept = (others + base) / (whole - (own - others) + _PRIOR_STRENGTH)
-            total += float((own * ((own + base) / (whole + _PRIOR_STRENGTH) / kept).log()).sum())
-        return total
+    def memoryless(self) -> Tables:
+        """A start in which the state is the last observation. Observations have one factor."""
+        k = self.alphabet.boundary
+        tables = self.uninformed(k)
+        shown = torch.eye(k, k + 1) + tables.emission * (torch.arange(k + 1) == k)
+        return tables._replace(first=torch.eye(k)[None], emission=shown).normalised()
 
     def expected_counts(self, tables: Tables) -> tuple[Tables, float]:
         """The E step, and the log-likelihood. The expected count of a probability p is p · ∂ log L / ∂p."""
@@ -114,3 +111,17 @@ def _shares(alphabet: Alphabet, strings: Strings) -> tuple[Tensor, Tensor, Tenso
         own.index_put_((action, readings), counts, accumulate=True)
     first, levels, shown = (x / x.sum(dim=-1, keepdim=True) for x in (real[:, :-2], levels, shown[..., :-1]))
     return first, levels, shown
+
+
+def free_weights(counts: Tables) -> float:
+    """How many weights the counts really set. A step that is hardly ever taken sets hardly any."""
+    used = (own / (own + 1) for own in counts)
+    return sum(float((own.sum(dim=-1) - own.amax(dim=-1)).sum()) for own in used)
+
+
+def pooled(counts: Tables, strength: float) -> Tables:
+    """With each next state drawn towards where that action and reward lead from any state."""
+    moves = counts.by_level() + LEAST_PROBABILITY
+    steps, usual = moves.sum(dim=3, keepdim=True), moves.sum(dim=1, keepdim=True)
+    moves = (moves + strength * usual / usual.sum(dim=3, keepdim=True)) * steps / (steps + strength)
+    return counts._replace(transition=moves.flatten(2))

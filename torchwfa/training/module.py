@@ -16,6 +16,7 @@ from torchwfa.automata.stochastic import StochasticWFA
 from torchwfa.automata.value import ValueHead
 from torchwfa.data.encoding import count_joint, joined
 from torchwfa.data.names import Names
+from torchwfa.data.strings import missing_rates
 from torchwfa.planning.agent import Agent
 from torchwfa.planning.dynamics import Dynamics
 from torchwfa.planning.factored import FactoredDynamics
@@ -52,13 +53,14 @@ class FineTuner(pl.LightningModule):
         names: dict[str, Any],
         reward_levels: Sequence[Sequence[float]],
         episodes: int,
+        missed: Sequence[Sequence[float]],
         gamma: float,
         learning_rate: float,
         returns_weight: float,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
-        self._names, self._episodes = Names.checked(**names), episodes
+        self._names, self._episodes, self._missed = Names.checked(**names), episodes, missed
         self._learning_rate, self._returns_weight = learning_rate, returns_weight
         self.head = ValueHead(gamma)
         levels = torch.tensor(reward_levels, dtype=torch.float64)
@@ -96,13 +98,15 @@ class FineTuner(pl.LightningModule):
     @classmethod
     def _holding(cls, wfa: ProcessWFA, datamodule: TrajectoryDataModule, settings: Settings) -> FineTuner:
         default_rate = _LEARNING_RATE_AFTER_SEARCH if settings.searches else _LEARNING_RATES[settings.model]
+        alphabet, train, _ = seen_by(settings.model, datamodule._split)
         # Plain Python values, so that checkpoints load without running code.
         module = cls(
             model=str(settings.model),
             num_states=wfa.num_states,
             names=datamodule._names.to_stored(),
             reward_levels=wfa.reward_levels.tolist(),
-            episodes=int((datamodule._split.train.first[:, 0] != datamodule._split.alphabet.boundary).sum()),
+            episodes=int((train.first[:, 0] != alphabet.boundary).sum()),
+            missed=missing_rates(alphabet, train).tolist(),
             gamma=float(settings.gamma),
             learning_rate=float(default_rate if settings.learning_rate is None else settings.learning_rate),
             returns_weight=float(settings.returns_weight),
@@ -116,7 +120,7 @@ class FineTuner(pl.LightningModule):
         if isinstance(self.wfa, SignedWFA):
             dynamics = Dynamics.learned(self.wfa, self._names, self._episodes)
         else:
-            dynamics = FactoredDynamics.learned(self.wfa, self._names, self._episodes)
+            dynamics = FactoredDynamics.learned(self.wfa, self._names, self._episodes, self._missed)
         return make_agent(dynamics, self.head.gamma, planner, seconds, seed)
 
     def setup(self, stage: str) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import torch
 from torchwfa.automata.tables import Tables
 from torchwfa.checks import MAX_CELLS, MAX_LEARNED_STATES
 from torchwfa.data.strings import Strings
-from torchwfa.training.likelihood import Likelihood
+from torchwfa.training.likelihood import Likelihood, free_weights, pooled
 from torchwfa.training.merging import merge, merge_losses
 
 log = logging.getLogger(__name__)
@@ -18,13 +19,12 @@ log = logging.getLogger(__name__)
 ROOMY = 16
 """Spare states smooth the way out of a poor optimum, and up to this many cost next to nothing."""
 
-# The optimism of the counts understates that of the fit, which also chose the states that they count.
-_OPTIMISM_FACTOR = 1.5
-# In nats of log-likelihood.
-_PRICE_OF_A_STATE, _CLEAR_GAIN, _SETTLED = 5.0, 20.0, 0.1
+# In nats of log-likelihood. Akaike's price of a weight is 1, but the fit also chose which weights to use.
+_PRICE_OF_A_WEIGHT, _PRICE_OF_A_STATE, _CLEAR_GAIN, _SETTLED = 1.25, 5.0, 20.0, 0.1
 _EM_STEPS_AFTER_ADAM, _EM_STEPS_AFTER_MERGE, _EM_STEPS_AT_END = 8, 20, 30
 _MOMENTUM = 0.8
-_SMOOTHING = (0.1, 0.3, 1.0, 3.0)
+_SMOOTHING, _POOLING = (0.1, 0.3, 1.0, 3.0), (10.0, 100.0, 1000.0)
+_MOST_MEMORYLESS_STATES = 100
 _TRIES = 2
 _WORK_FOR_100_000_STEPS = 1e11
 _LEAK = 0.02
@@ -57,14 +57,7 @@ def search_states(
 ) -> Tables:
     """The best automaton found from this start; with `num_states`, brought to exactly that size."""
     budget = _WORK_FOR_100_000_STEPS * math.sqrt(max(1, likelihood.strings.num_steps / 1e5))
-
-    def validated(candidate: _Candidate) -> tuple[float, Tables]:
-        """The candidate, smoothed as much as suits the held-out strings, and their log-likelihood."""
-        options = [likelihood.estimate(candidate.counts, strength) for strength in _SMOOTHING]
-        return max(
-            ((float(likelihood.of(tables, held_out)), tables) for tables in options), key=itemgetter(0)
-        )
-
+    validated = partial(_validated, likelihood, held_out)
     best, failures = _improve(likelihood, start), 0
     while failures < _TRIES and likelihood.work < budget and _may_double(likelihood, best.k, num_states):
         grown = _improve(likelihood, _grow(likelihood, best.tables, generator))
@@ -77,8 +70,20 @@ def search_states(
             pairs = _cheapest_merges(likelihood, best)[: (best.k - num_states + 1) // 2]
             best = _merged(likelihood, best, pairs)
         best = _settle(likelihood, likelihood.ascend(best.tables), _EM_STEPS_AFTER_ADAM)
-    _, tables = validated(_settle(likelihood, best.tables, _EM_STEPS_AT_END))
+    value, tables = validated(_settle(likelihood, best.tables, _EM_STEPS_AT_END))
+    # Among many actions, what each observation means can be too thinly spread for any fit to find.
+    sizes = likelihood.alphabet.factor_sizes
+    if len(sizes) == 1 and sizes[0] <= (num_states or _MOST_MEMORYLESS_STATES):
+        other_value, other = validated(_settle(likelihood, likelihood.memoryless(), steps=3))
+        tables = other if other_value > value + _CLEAR_GAIN else tables
     return tables if num_states is None else _with_copies(tables, num_states)
+
+
+def _validated(likelihood: Likelihood, held_out: Strings, candidate: _Candidate) -> tuple[float, Tables]:
+    """The held-out strings' log-likelihood, and the candidate smoothed as much as suits them."""
+    options = [likelihood.estimate(candidate.counts, strength) for strength in _SMOOTHING]
+    options += [likelihood.estimate(pooled(candidate.counts, strength)) for strength in _POOLING]
+    return max(((float(likelihood.of(tables, held_out)), tables) for tables in options), key=itemgetter(0))
 
 
 def blur(
@@ -135,7 +140,7 @@ def _settle(likelihood: Likelihood, tables: Tables, steps: int, target: float | 
 
 def _em_step(likelihood: Likelihood, tables: Tables) -> _Candidate:
     counts, log_likelihood = likelihood.expected_counts(tables)
-    price = _OPTIMISM_FACTOR * likelihood.optimism(counts) + _PRICE_OF_A_STATE * tables.num_states
+    price = _PRICE_OF_A_WEIGHT * free_weights(counts) + _PRICE_OF_A_STATE * tables.num_states
     return _Candidate(likelihood.estimate(counts), counts, log_likelihood, price)
 
 

@@ -12,7 +12,7 @@ from torchwfa.automata.signed import SignedWFA
 from torchwfa.automata.stochastic import StochasticWFA
 from torchwfa.automata.tables import Tables
 from torchwfa.checks import USE_TENSOR_TRAIN, check_cells
-from torchwfa.data.encoding import joined
+from torchwfa.data.encoding import joined, partly_missing
 from torchwfa.data.strings import Alphabet, Split
 from torchwfa.spectral.clustering import cluster_counts
 from torchwfa.spectral.offsets import fit_reward_offsets
@@ -33,10 +33,10 @@ _MOST_JOINT_OBSERVATIONS = 32
 def with_model_chosen(split: Split, settings: Settings) -> Settings:
     if settings.model != "auto":
         return settings
-    sizes, missing = split.alphabet.factor_sizes, split.alphabet.events.observation > split.alphabet.boundary
-    ended = split.alphabet.events.observation[:, 0] == split.alphabet.boundary
-    partly_missing = (missing.any(dim=1) & ~missing.all(dim=1) & ~ended).any()
-    factored = len(sizes) > 1 and (partly_missing or math.prod(sizes) > _MOST_JOINT_OBSERVATIONS)
+    sizes = split.alphabet.factor_sizes
+    factored = len(sizes) > 1 and (
+        math.prod(sizes) > _MOST_JOINT_OBSERVATIONS or partly_missing(split.alphabet)
+    )
     return dataclasses.replace(settings, model="tt" if factored else "stochastic")
 
 
@@ -61,7 +61,7 @@ def initial_wfa(split: Split, settings: Settings) -> ProcessWFA:
         spectrum = spectrum_of(alphabet, strings, settings.init, given, rng, settings.sketch_size)
         log.info("The Hankel matrix has %d singular values above its noise", spectrum.rank)
         if settings.model == "signed":
-            return signed_start(spectrum, alphabet, strings, given)
+            return signed_start(spectrum, alphabet, given)
         # The rank is a floor on the number of states. A search adds to it; otherwise, leave room.
         guess = spectrum.rank if settings.searches else max(ROOMY, spectrum.rank * 3 // 2)
         counts = cluster_counts(spectrum, given or guess, rng)
