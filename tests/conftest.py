@@ -1,8 +1,15 @@
+import os
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import settings
 
 import torchwfa
+
+# numba's cache is not safe for two processes that compile one function at once.
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / f"numba-{worker}")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -56,7 +56,9 @@ class Strings(NamedTuple):
         return torch.arange(self.symbols.shape[1], device=self.lengths.device) < self.lengths[:, None]
 
     def take(self, rows: Tensor | slice) -> Strings:
-        return Strings(*(field[rows] for field in self))
+        return Strings(
+            *(field[rows] if isinstance(rows, slice) else field.index_select(0, rows) for field in self)
+        )
 
     def head(self, steps: int) -> Strings:
         """The first strings: about this many steps, or all that there are."""

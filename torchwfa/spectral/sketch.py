@@ -13,10 +13,11 @@ from scipy import linalg
 from torchwfa.data.strings import Alphabet, Strings
 from torchwfa.spectral.projection import Projection, default_size
 from torchwfa.spectral.svd import SVD, truncated_svd
-from torchwfa.spectral.tape import Tape, longest_future
-from torchwfa.spectral.windows import SHRINKAGE, Spectrum, View
+from torchwfa.spectral.tape import WINDOW, Tape, longest_future
+from torchwfa.spectral.windows import SHRINKAGE, Spectrum, View, Windows
 
 _PART_STEPS = 50_000
+_USUAL_ENTRIES = 1 + WINDOW
 # Neighbouring positions share symbols, so the noise is a little above that of independent ones.
 _NOISE_MARGIN = 1.15
 
@@ -37,7 +38,7 @@ class Sums(NamedTuple):
 
     def accumulate(self, views: Iterable[View]) -> None:
         for view in views:
-            _accumulate(*view.pasts, *view.futures, view.tape.sides, *self)
+            _accumulate(view.pasts, view.futures, view.tape.sides, self)
 
     def spectrum(self, views: Callable[[], Iterable[View]], rank: int, rng: np.random.Generator) -> Spectrum:
         """Whitened in the sketch's own space, the singular values are correlations of past and future."""
@@ -83,36 +84,39 @@ def _whitening(half: NDArray) -> tuple[NDArray, NDArray, float]:
     return used, inverse.astype(np.float32), len(used) - SHRINKAGE * float(np.square(inverse).sum())
 
 
-@njit(inline="always")
-def _add_half_square(index: NDArray, value: NDArray, p: int, half: NDArray) -> None:
-    for i in range(index.shape[1]):
-        row, weight = np.uint32(index[p, i]), np.float64(value[p, i])
-        half[row, row] += weight * weight / 2
-        for j in range(i + 1, index.shape[1]):
-            half[row, np.uint32(index[p, j])] += weight * value[p, j]
-
-
 @njit(cache=True, nogil=True, fastmath={"contract"})
-def _accumulate(
-    past: NDArray,  # [positions, entries], with past_value
-    past_value: NDArray,
-    future: NDArray,  # [positions, entries], with future_value
-    future_value: NDArray,
-    sides: NDArray,  # [positions]
-    cross: NDArray,  # in and out: [size, size], as are the next two
-    pasts: NDArray,
-    futures: NDArray,
-) -> None:
-    # One matrix at a time, so that it stays in the cache.
+def _accumulate(pasts: Windows, futures: Windows, sides: NDArray, sums: Sums) -> None:
+    # With the usual number of entries as a constant, the loops unroll and their cache misses overlap.
+    if pasts.value.shape[1] == futures.value.shape[1] == _USUAL_ENTRIES:
+        _add_products(pasts, futures, sides, sums, _USUAL_ENTRIES, _USUAL_ENTRIES)
+    else:
+        _add_products(pasts, futures, sides, sums, pasts.value.shape[1], futures.value.shape[1])
+    # The empty window's entry is always 1, so its products are already in H_c.
+    for i in range(len(sums.cross)):
+        share = 1 if i else 0.5
+        sums.pasts[0, i], sums.futures[0, i] = share * sums.cross[i, 0], share * sums.cross[0, i]
+
+
+@njit(inline="always")
+def _add_products(pasts: Windows, futures: Windows, sides: NDArray, sums: Sums, m: int, n: int) -> None:
+    """One matrix at a time, so that it stays in the cache. m and n count the entries of each."""
+    cross, (past, past_value), (future, future_value) = sums.cross, pasts, futures
     for p in range(len(sides)):
         if sides[p]:
-            for i in range(past.shape[1]):
+            for i in range(m):
                 row, weight = np.uint32(past[p, i]), np.float64(past_value[p, i])
-                for j in range(future.shape[1]):
+                for j in range(n):
                     cross[row, np.uint32(future[p, j])] += weight * future_value[p, j]
+    _add_half_squares(past, past_value, sides, sums.pasts, m)
+    _add_half_squares(future, future_value, sides, sums.futures, n)
+
+
+@njit(inline="always")
+def _add_half_squares(feature: NDArray, value: NDArray, sides: NDArray, half: NDArray, entries: int) -> None:
     for p in range(len(sides)):
         if sides[p]:
-            _add_half_square(past, past_value, p, pasts)
-    for p in range(len(sides)):
-        if sides[p]:
-            _add_half_square(future, future_value, p, futures)
+            for i in range(1, entries):
+                row, weight = np.uint32(feature[p, i]), np.float64(value[p, i])
+                half[row, row] += weight * weight / 2
+                for j in range(i + 1, entries):
+                    half[row, np.uint32(feature[p, j])] += weight * value[p, j]
