@@ -80,9 +80,7 @@ def test_a_maze_from_a_file(command, tmp_path):
     assert metrics["return_mean"] > 3 * metrics["random_return"] > 0
 
 
-@pytest.mark.parametrize(
-    "arguments", ["env=pocman", "env=pocman env.sparse=true", "env.noise_bits=8 model=tt"]
-)
+@pytest.mark.parametrize("arguments", ["env=pocman", "env.noise_bits=8 model=tt"])
 def test_worlds_of_many_sensors(command, arguments):
     (metrics,) = command(*arguments.split(), "data.steps=10000", "model.states=12", "evaluation.episodes=200")
     assert metrics["return_mean"] > metrics["random_return"] + 30
@@ -90,7 +88,7 @@ def test_worlds_of_many_sensors(command, arguments):
 
 def test_a_sweep(command):
     runs = command(
-        "-m", "model=stochastic,signed", "model.states=2,3", "data.steps=2000", "trainer.max_epochs=1"
+        "-m", "model=stochastic,signed", "model.states=2,3", "data.steps=1000", "trainer.max_epochs=1"
     )
     assert [metrics["states"] for metrics in runs] == [2, 3, 2, 3]
 

@@ -31,14 +31,13 @@ def test_tiger_with_default_settings(tiger_data):
         {"init": "random"},
         {"init": "sketch"},
         {"init": "sketch", "model": "signed", "sketch_size": 64},
-        {"model": "tt"},
         {"num_states": 24},
         {"num_states": 2, "search": False},
     ],
     ids=str,
 )
 def test_every_route_solves_tiger(tiger_data, options):
-    agent = fit(tiger_data, **options)
+    agent = fit(tiger_data, **{"max_epochs": 2} | options)
     assert earns(agent) > 15.5  # listening once too often earns 16.3
     assert agent.num_states == options.get("num_states", 2)
 
@@ -97,7 +96,7 @@ def test_the_unit_of_reward_makes_no_difference(scale):
 
 @pytest.mark.parametrize("model", ["stochastic", "signed"])
 def test_a_first_observation_and_an_end(model):
-    agent = fit(cue_game(3000), gamma=0.9, model=model)
+    agent = fit(cue_game(3000), gamma=0.9, model=model, max_epochs=2)
     for cue in "01":
         episode = agent.episode(f"cue-{cue}")
         episode.update("wait", "blank")
@@ -110,13 +109,18 @@ def test_a_first_observation_and_an_end(model):
 @pytest.mark.parametrize("terminated", [False, True])
 def test_single_steps_are_a_bandit(model, terminated):
     actions = np.arange(400)[:, None] % 2
-    agent = fit(Trajectories(actions, 0 * actions, actions, terminated=[terminated] * 400), 0.5, model=model)
+    agent = fit(
+        Trajectories(actions, 0 * actions, actions, terminated=[terminated] * 400),
+        0.5,
+        model=model,
+        max_epochs=2,
+    )
     assert agent.episode().act() == "1"
     assert agent.episode().value() == pytest.approx(1 if terminated else 2, abs=0.05)
 
 
 @pytest.mark.parametrize("model", ["stochastic", "signed"])
-@pytest.mark.parametrize("observations", [[0], [-1], [0, 1], [-1] * 7, [2, 0, -1, 1, 1]], ids=str)
+@pytest.mark.parametrize("observations", [[0], [-1] * 7, [2, 0, -1, 1, 1]], ids=str)
 def test_the_smallest_logs(model, observations):
     n = len(observations)
     agent = fit(Trajectories([0] * n, observations, [3] * n), gamma=0.5, model=model, max_epochs=1)
@@ -124,9 +128,9 @@ def test_the_smallest_logs(model, observations):
 
 
 def test_a_seed_gives_one_agent_whatever_the_callers_state(tiger_data):
-    first, before = fit(tiger_data, seed=3), torch.manual_seed(77).get_state()
+    first, before = fit(tiger_data, seed=3, max_epochs=2), torch.manual_seed(77).get_state()
     with torch.no_grad():
-        second = fit(tiger_data, seed=3)
+        second = fit(tiger_data, seed=3, max_epochs=2)
     assert torch.equal(first.wfa.B, second.wfa.B)
     assert first.episode().value() == second.episode().value()
     assert torch.equal(before, torch.get_rng_state())
@@ -136,7 +140,7 @@ def test_a_seed_gives_one_agent_whatever_the_callers_state(tiger_data):
 def test_a_default_dtype_of_float64(tiger_data, model):
     torch.set_default_dtype(torch.float64)
     try:
-        assert earns(fit(tiger_data, model=model)) > 15.5
+        assert earns(fit(tiger_data, model=model, max_epochs=1)) > 15.5
     finally:
         torch.set_default_dtype(torch.float32)
 

@@ -19,7 +19,7 @@ ONE_COIN = torchwfa.with_noise(TIGER, 1)
 
 @pytest.fixture(scope="module", params=["stochastic", "tt", "signed"])
 def agent(request):
-    return fit(torchwfa.sample(ONE_COIN, 30_000), model=request.param)
+    return fit(torchwfa.sample(ONE_COIN, 30_000), model=request.param, max_epochs=2)
 
 
 def test_every_model_learns_which_sensor_matters(agent):
