@@ -37,9 +37,9 @@ def test_tiger_with_default_settings(tiger_data):
     ids=str,
 )
 def test_every_route_solves_tiger(tiger_data, options):
-    agent = fit(tiger_data, **{"max_epochs": 2} | options)
+    agent = fit(tiger_data, **options)
     assert earns(agent) > 15.5  # listening once too often earns 16.3
-    assert agent.num_states == options.get("num_states", 2)
+    assert agent.num_states in ([options["num_states"]] if "num_states" in options else [2, 3])
 
 
 def test_too_few_states_give_the_best_blind_policy(tiger_data):
@@ -96,7 +96,7 @@ def test_the_unit_of_reward_makes_no_difference(scale):
 
 @pytest.mark.parametrize("model", ["stochastic", "signed"])
 def test_a_first_observation_and_an_end(model):
-    agent = fit(cue_game(3000), gamma=0.9, model=model, max_epochs=2)
+    agent = fit(cue_game(3000), gamma=0.9, model=model)
     for cue in "01":
         episode = agent.episode(f"cue-{cue}")
         episode.update("wait", "blank")

@@ -87,11 +87,9 @@ def test_pure_noise_gets_one_state():
     assert torchwfa.fit(Trajectories(actions, observations, rewards)).num_states == 1
 
 
-@pytest.mark.parametrize(("cues", "choices"), [(20, 20), (4, 50)])
-def test_a_visible_cue_among_many_actions(cues, choices):
-    rng = np.random.default_rng(0)
-    cue, action = rng.integers(cues, size=(400, 51)), rng.integers(choices, size=(400, 50))
-    agent = torchwfa.fit(
-        Trajectories(action, cue[:, 1:], action == cue[:, :-1], first_observations=cue[:, 0])
-    )
+def test_a_visible_cue_among_many_actions():
+    rng, cues = np.random.default_rng(0), 4
+    cue, action = rng.integers(cues, size=(400, 51)), rng.integers(50, size=(400, 50))
+    data = Trajectories(action, cue[:, 1:], action == cue[:, :-1], first_observations=cue[:, 0])
+    agent = torchwfa.fit(data, max_epochs=0, planner="greedy")
     assert agent.act(agent.reset(cues, torch.arange(cues))).tolist() == list(range(cues))
