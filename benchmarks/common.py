@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -120,6 +120,10 @@ def header(*names: str) -> None:
 
 def row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def listed(values: Iterable[float], form: str = "") -> str:
+    return ", ".join(format(value, form) for value in values)
 
 
 def conclude(targets: dict[str, bool]) -> None:

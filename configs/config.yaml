@@ -10,9 +10,13 @@ defaults:
 seed: 0
 gamma: null # the environment's own discount, or 0.95 where it has none
 
-data: # what to sample, with the uniform policy, where there is a simulator
+data: # what to collect, where there is a simulator
   steps: 100000
-  episode_length: 100
+  rounds: null # of collecting, fitting and planning: a number, or auto. null is auto for env=gym, and else 1
+  episode_length: null # 100 for one round; for more, 5 / (1 - gamma) if that is longer
+
+controller:
+  nodes: null # also train a finite-state controller of this size
 
 evaluation:
   episodes: 4000

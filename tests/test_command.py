@@ -82,8 +82,24 @@ def test_a_maze_from_a_file(command, tmp_path):
 
 @pytest.mark.parametrize("arguments", ["env=pocman", "env.noise_bits=8 model=tt"])
 def test_worlds_of_many_sensors(command, arguments):
-    (metrics,) = command(*arguments.split(), "data.steps=10000", "model.states=12", "evaluation.episodes=200")
+    (metrics,) = command(*arguments.split(), "data.steps=10000", "model.states=24", "evaluation.episodes=200")
     assert metrics["return_mean"] > metrics["random_return"] + 30
+
+
+def test_rounds_and_a_controller(command, tmp_path, capsys):
+    (metrics,) = command("data.rounds=2", "data.steps=2e4", "controller.nodes=5", "trainer.max_epochs=1")
+    assert (len(metrics["curve"]), metrics["steps"]) == (3, 20_000)
+    assert min(metrics["return_mean"], metrics["controller"]["return_mean"]) > 19
+    assert next(tmp_path.rglob("controller.txt")).read_text("utf-8").count("listen") == 3
+    assert "#" * 30 in capsys.readouterr().out
+
+
+def test_a_gymnasium_id_with_options(command):
+    (metrics,) = command(
+        "env=gym", "env.id=FrozenLake-v1", "+env.options.is_slippery=false", "data.steps=1e4"
+    )
+    assert metrics["return_mean"] == pytest.approx(0.95**5)
+    assert metrics["random_return"] < 0.1
 
 
 def test_a_sweep(command):
@@ -104,6 +120,10 @@ def test_a_sweep(command):
         ("data.steps=1e12", "past the limit"),
         ("env=gridworld env.maze=spiral", "name one of ring"),
         ("env.noise_bits=30 model=stochastic data.steps=100", "model=tt and init=sketch"),
+        ("env=gym", "env.id is needed"),
+        ("env=gym env.id=CartPole-v1", "is a Box"),
+        ("env=log env.path=log.csv data.rounds=3", "needs a simulator"),
+        ("data.rounds=often", "unless it is auto"),
         ("env=lion", "Could not find 'env/lion'"),
         ("model.sates=4", "model.sates"),
         ("-m model.states=0,-1", "at least 1"),

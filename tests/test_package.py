@@ -8,7 +8,7 @@ import torchwfa
 # Each may import only from those before it.
 LAYERS = [
     "checks", "storage", "kernels", "functional", "automata", "data",
-    "envs", "spectral", "planning", "training", "formats", "cli",
+    "envs", "spectral", "planning", "formats", "training", "report", "cli",
 ]  # fmt: skip
 
 

@@ -19,7 +19,9 @@ def test_tiger_reaches_its_known_optimum(tiger_agent):
 def test_point_based_values_against_expectimax(seed):
     pomdp, depth = random_pomdp(seed, discount=0.3, sharpness=3), 7
     tail = np.abs(pomdp.R).max() * 0.3**depth / (1 - 0.3)
-    assert start_value(solve(pomdp)) == pytest.approx(expectimax(pomdp, pomdp.start, depth), abs=tail + 1e-4)
+    assert start_value(solve(pomdp, 1)) == pytest.approx(
+        expectimax(pomdp, pomdp.start, depth), abs=tail + 1e-4
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -29,7 +31,7 @@ def test_a_visible_state_gives_the_mdps_value(seed):
     values = np.zeros(5)
     for _ in range(500):
         values = (pomdp.R + 0.9 * pomdp.T @ values).max(axis=1)
-    assert start_value(solve(pomdp)) == pytest.approx(values[0], abs=1e-3)
+    assert start_value(solve(pomdp, 1)) == pytest.approx(values[0], abs=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -47,7 +49,7 @@ def test_greedy_acts_on_the_uniform_policys_q(seed):
 
 def test_evaluate_agrees_with_the_rewards_that_a_simulation_pays():
     pomdp = random_pomdp(1, states=4, sharpness=3)
-    agent, simulator, episodes = solve(pomdp), Simulator(pomdp, seed=7), 20_000
+    agent, simulator, episodes = solve(pomdp, 1), Simulator(pomdp, seed=7), 20_000
     simulator.reset(episodes)
     state, returns = agent.reset(episodes), np.zeros(episodes)
     for t in range(100):

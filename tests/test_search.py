@@ -40,6 +40,34 @@ def test_expected_counts_against_every_hidden_path():
     assert_close(expected.transition, counts / total)
 
 
+@pytest.mark.parametrize(
+    ("k", "sensors", "tied"), [(3, 1, False), (20, 2, True), (70, 5, False), (115, 40, True)]
+)
+def test_the_fused_counts_against_autograd(k, sensors, tied):
+    """With missing readings, first observations, endings, and episodes that are cut in pieces."""
+    rng = np.random.default_rng(k)
+    action, reward, seen = *rng.integers(3, size=(2, 3000)), rng.integers(-1, 4, size=(3000, sensors))
+    ends = {"first_observations": seen[:30], "terminated": rng.random(30) < 0.5}
+    alphabet, strings = encode(Trajectories(action, seen, reward, lengths=[2710] + [10] * 29, **ends))
+    tables = Tables(*(table + 0.01 for table in random_tables(alphabet, k))).normalised()
+    tables = tables._replace(emission=tables.emission[:, :1]) if tied else tables
+    leaves = Tables(*(table.double().requires_grad_() for table in tables))
+    exact = leaves.scan(alphabet.events, strings.first, strings.symbols, strings.lengths, every_step=False)[
+        1
+    ].sum()
+    exact.backward()
+    counts, log_likelihood = Likelihood(alphabet, strings).expected_counts(tables)
+    assert log_likelihood == pytest.approx(exact.item(), rel=1e-5)
+    for own, leaf in zip(counts, leaves, strict=True):
+        assert (own - leaf * leaf.grad).abs().sum() < 0.01 * own.sum()
+
+
+@pytest.mark.parametrize(("env", "tied"), [(torchwfa.tiger(), False), (torchwfa.gridworld("S..G"), True)])
+def test_emissions_are_tied_where_the_action_does_not_change_them(env, tied):
+    emission = torchwfa.fit(torchwfa.sample(env, 10_000), max_epochs=0)._dynamics.emission[0, :-1]
+    assert np.allclose(emission, emission[0]) == tied
+
+
 def test_each_em_step_raises_the_likelihood():
     likelihood = Likelihood(*encode(torchwfa.sample(random_pomdp(0), 3000)))
     tables, values = random_tables(likelihood.alphabet, 3), []

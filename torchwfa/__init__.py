@@ -8,23 +8,30 @@ from torchwfa.automata.stochastic import StochasticWFA
 from torchwfa.automata.tensor_train import TensorTrainWFA
 from torchwfa.automata.value import ValueHead
 from torchwfa.automata.wfa import WFA
+from torchwfa.envs.registry import register_ids
 
 if TYPE_CHECKING:
     from torchwfa.data.trajectories import Trajectories
     from torchwfa.envs.gridworld import gridworld
+    from torchwfa.envs.gym_export import GymnasiumEnv
     from torchwfa.envs.noise import with_noise
     from torchwfa.envs.pocman import pocman
     from torchwfa.envs.pomdp import POMDP
-    from torchwfa.envs.simulator import Simulator, sample
+    from torchwfa.envs.recorder import sample
+    from torchwfa.envs.simulator import Simulator
     from torchwfa.envs.tiger import tiger
     from torchwfa.formats.log import read_log
     from torchwfa.formats.pomdp_file import read_pomdp
-    from torchwfa.planning.agent import Agent, load
+    from torchwfa.planning.agent import Agent
+    from torchwfa.planning.controller import Controller
+    from torchwfa.planning.distillation import fit_controller
     from torchwfa.planning.evaluation import evaluate
+    from torchwfa.planning.loading import load
     from torchwfa.planning.solve import solve
     from torchwfa.spectral.start import spectral_init
     from torchwfa.spectral.stream import HankelSketch
     from torchwfa.training.datamodule import TrajectoryDataModule
+    from torchwfa.training.interaction import learn
     from torchwfa.training.module import FineTuner
     from torchwfa.training.pipeline import fit
 
@@ -32,7 +39,9 @@ __all__ = [
     "POMDP",
     "WFA",
     "Agent",
+    "Controller",
     "FineTuner",
+    "GymnasiumEnv",
     "HankelSketch",
     "Simulator",
     "StochasticWFA",
@@ -42,8 +51,10 @@ __all__ = [
     "ValueHead",
     "evaluate",
     "fit",
+    "fit_controller",
     "functional",
     "gridworld",
+    "learn",
     "load",
     "pocman",
     "read_log",
@@ -58,7 +69,9 @@ __all__ = [
 # Imported on first use, so that the layer does not wait for Lightning, numba, scipy or pandas.
 _HOMES = {
     "Agent": "planning.agent",
+    "Controller": "planning.controller",
     "FineTuner": "training.module",
+    "GymnasiumEnv": "envs.gym_export",
     "HankelSketch": "spectral.stream",
     "POMDP": "envs.pomdp",
     "Simulator": "envs.simulator",
@@ -66,17 +79,21 @@ _HOMES = {
     "TrajectoryDataModule": "training.datamodule",
     "evaluate": "planning.evaluation",
     "fit": "training.pipeline",
+    "fit_controller": "planning.distillation",
     "gridworld": "envs.gridworld",
-    "load": "planning.agent",
+    "learn": "training.interaction",
+    "load": "planning.loading",
     "pocman": "envs.pocman",
     "read_log": "formats.log",
     "read_pomdp": "formats.pomdp_file",
-    "sample": "envs.simulator",
+    "sample": "envs.recorder",
     "solve": "planning.solve",
     "spectral_init": "spectral.start",
     "tiger": "envs.tiger",
     "with_noise": "envs.noise",
 }
+
+register_ids()
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import hydra
 import torch
 from hydra.core.hydra_config import HydraConfig
@@ -18,13 +19,21 @@ from omegaconf.errors import OmegaConfBaseException
 
 import torchwfa
 from torchwfa.checks import check_choice, check_count
+from torchwfa.data.trajectories import Trajectories
 from torchwfa.envs.environment import Environment
+from torchwfa.envs.gym_import import SimulatorError, made_by_id, opened
 from torchwfa.formats.tokens import read_text
+from torchwfa.planning.agent import Agent
+from torchwfa.planning.distillation import MAX_PAIRS
 from torchwfa.planning.evaluation import MAX_EPISODES, horizon
+from torchwfa.report.summary import summary
 from torchwfa.storage import atomic_write
+from torchwfa.training.interaction import Interaction, chosen_round
 from torchwfa.training.settings import Settings
 
 log = logging.getLogger(__name__)
+
+Metrics = dict[str, Any]
 
 # An installed package holds its own copy; a checkout keeps them beside it.
 _PACKAGE = Path(__file__).resolve().parent
@@ -38,45 +47,83 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         run()
-    except (ValueError, OSError, HydraException, OmegaConfBaseException) as error:
+    except (ValueError, OSError, SimulatorError, HydraException, OmegaConfBaseException) as error:
         if debugging:
             raise
         sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        print(interrupt, file=sys.stderr)
         sys.exit(130)
 
 
 @hydra.main(config_path=str(_CONFIGS), config_name="config", version_base="1.3")
 def run(cfg: DictConfig) -> float:
-    """One run. Returns the simulated return, or for a log the model's own value, for sweepers to maximise."""
+    """One run. Returns the measured return, or else the model's own value, for sweepers to maximise."""
     began = time.perf_counter()
     for key in sorted(OmegaConf.missing_keys(cfg)):
         raise ValueError(f"{key} is needed: add {key}=... to the command")
-    env = _environment(cfg.env)
-    settings = _settings(cfg, env)
+    if cfg.controller.nodes is not None:
+        check_count("controller.nodes", cfg.controller.nodes, most=MAX_PAIRS)
+    folder, env = Path(HydraConfig.get().runtime.output_dir), _environment(cfg.env)
+    settings, rounds = _settings(cfg, env), _rounds(cfg)
+    if env is not None:
+        check_count("evaluation.episodes", cfg.evaluation.episodes, least=2, most=MAX_EPISODES)
+        horizon(settings.gamma)
+    if rounds == 1 and cfg.env.name != "gym":
+        agent, data, metrics = _fit(cfg, env, settings)
+    else:
+        agent, data, metrics = _learn(cfg, env, settings, rounds, folder)
+    agent.save(folder / "agent.pt")
+    metrics |= {"states": agent.num_states, "steps": data.num_steps, "gamma": agent.gamma}
+    metrics |= _worth(cfg, agent, data, env)
+    try:
+        if cfg.controller.nodes is not None:
+            controller = torchwfa.fit_controller(agent, cfg.controller.nodes, seed=cfg.seed)
+            controller.save(folder / "controller.pt")
+            _write(folder / "controller.txt", str(controller))
+            metrics["controller"] = {"nodes": controller.num_nodes} | _worth(cfg, controller, data, env)
+    finally:
+        metrics["total_seconds"] = time.perf_counter() - began
+        _write(folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False))
+        print(summary(metrics, folder))
+    return metrics["return_mean" if "return_mean" in metrics else "model_value"]
+
+
+def _fit(cfg: DictConfig, env: Environment | None, settings: Settings) -> tuple[Agent, Trajectories, Metrics]:
     if env is None:
         data = torchwfa.read_log(str(cfg.env.path))
     else:
-        check_count("evaluation.episodes", cfg.evaluation.episodes, least=2, most=MAX_EPISODES)
-        horizon(settings.gamma)
-        data = torchwfa.sample(
-            env, _whole(cfg.data.steps), episode_length=_whole(cfg.data.episode_length), seed=cfg.seed
-        )
+        length = 100 if cfg.data.episode_length is None else _whole(cfg.data.episode_length)
+        data = torchwfa.sample(env, _whole(cfg.data.steps), episode_length=length, seed=cfg.seed)
     log.info("Learning from %s steps in %s episodes", f"{data.num_steps:,}", f"{data.num_episodes:,}")
 
     from torchwfa.training.pipeline import run_pipeline  # Lightning is slow to import: check the input first
 
     agent, seconds = run_pipeline(data, settings)
-    folder = Path(HydraConfig.get().runtime.output_dir)
-    agent.save(folder / "agent.pt")
+    return agent, data, {"seconds": seconds}
+
+
+def _learn(
+    cfg: DictConfig, env: Environment | None, settings: Settings, rounds: int | None, folder: Path
+) -> tuple[Agent, Trajectories, Metrics]:
+    def make() -> gymnasium.Env:
+        return made_by_id(str(cfg.env.id), **OmegaConf.to_container(cfg.env.options, resolve=True))  # type: ignore[arg-type]
+
+    with opened(env or make, cfg.env.get("copies", 1)) as environment:
+        steps, length = _whole(cfg.data.steps), _whole(cfg.data.episode_length)
+        interaction = Interaction(environment, settings, steps, rounds, length)
+        agent = interaction.run(folder)
+    metrics: Metrics = {"seconds": interaction.seconds, "curve": [own._asdict() for own in agent.curve]}
+    # Every step of a user's environment counts against the budget, so these are all the measurements.
+    uniform, chosen = agent.curve[0], agent.curve[chosen_round(agent.curve)]
+    measured = {"return_mean": chosen.mean, "return_stderr": chosen.stderr, "random_return": uniform.mean}
+    metrics |= {name: value for name, value in measured.items() if value is not None}
+    return agent, interaction.recorder.trajectories(), metrics
+
+
+def _worth(cfg: DictConfig, agent: Agent, data: Trajectories, env: Environment | None) -> Metrics:
     starts = agent.reset(data.num_episodes, torch.from_numpy(data.first_observation))
-    metrics: dict[str, Any] = {
-        "states": agent.num_states,
-        "steps": data.num_steps,
-        "gamma": agent.gamma,
-        "model_value": float(agent.value(starts).mean()),
-        "seconds": seconds,
-    }
+    metrics = {"model_value": float(agent.value(starts).mean())}
     if env is not None:
         log.info("Evaluating on %s new episodes", f"{cfg.evaluation.episodes:,}")
         result = torchwfa.evaluate(agent, env, episodes=cfg.evaluation.episodes, seed=cfg.seed + 1)
@@ -85,16 +132,12 @@ def run(cfg: DictConfig) -> float:
             "return_stderr": result.stderr,
             "random_return": result.random,
         }
-    metrics["total_seconds"] = time.perf_counter() - began
-    with atomic_write(folder / "metrics.json") as file:
-        file.write(json.dumps(metrics, indent=2, allow_nan=False).encode() + b"\n")
-    print(_summary(metrics, folder))
-    return metrics.get("return_mean", metrics["model_value"])
+    return metrics
 
 
 def _environment(env: DictConfig) -> Environment | None:
-    """The process to simulate; None for a log."""
-    check_choice("env.name", env.name, ("tiger", "gridworld", "pocman", "pomdp", "log"))
+    """The process, if it is one of ours; None for a log or Gymnasium."""
+    check_choice("env.name", env.name, ("tiger", "gridworld", "pocman", "pomdp", "gym", "log"))
     if env.name == "tiger":
         return torchwfa.with_noise(torchwfa.tiger(), env.noise_bits) if env.noise_bits else torchwfa.tiger()
     if env.name == "gridworld":
@@ -102,6 +145,16 @@ def _environment(env: DictConfig) -> Environment | None:
     if env.name == "pocman":
         return torchwfa.pocman(env.sparse)
     return torchwfa.read_pomdp(str(env.path)) if env.name == "pomdp" else None
+
+
+def _rounds(cfg: DictConfig) -> int | None:
+    """None, to choose them from the steps."""
+    given = cfg.data.rounds
+    if given is None:
+        return None if cfg.env.name == "gym" else 1
+    if cfg.env.name == "log" and given != 1:
+        raise ValueError("data.rounds needs a simulator to collect more steps from, and env=log has none")
+    return None if given == "auto" else check_count("data.rounds, unless it is auto,", given)
 
 
 def _settings(cfg: DictConfig, env: Environment | None) -> Settings:
@@ -128,20 +181,6 @@ def _whole(number: Any) -> Any:
     return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
-def _summary(metrics: dict[str, Any], folder: Path) -> str:
-    if "return_mean" in metrics:
-        rows = {
-            "Return": f"{metrics['return_mean']:.4g} ± {metrics['return_stderr']:.2g} (standard error)",
-            "Random policy": f"{metrics['random_return']:.4g}",
-        }
-    else:
-        rows = {
-            "Model's value": f"{metrics['model_value']:.4g} (not measured: a model flatters its own policy)"
-        }
-    stages = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in metrics["seconds"].items())
-    rows |= {
-        "States": str(metrics["states"]),
-        "Seconds": f"{metrics['total_seconds']:.1f} ({stages})",
-        "Saved in": str(folder),
-    }
-    return "\n" + "\n".join(f"{name:<15}{text}" for name, text in rows.items()) + "\n"
+def _write(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(f"{text}\n".encode())

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import torch
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAX_BYTES = 2**32
 
 PathLike = str | os.PathLike[str]
@@ -59,8 +59,8 @@ def load(path: PathLike, kind: str) -> dict[str, Any]:
 
 
 def check_version(subject: str, version: object) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
-            f"{subject} has format version {version}, and this torchwfa reads version {FORMAT_VERSION}. "
+            f"{subject} has format version {version}, and this torchwfa reads up to {FORMAT_VERSION}. "
             "Upgrade torchwfa"
         )

@@ -61,7 +61,7 @@ class StochasticWFA(ProcessWFA):
     @classmethod
     def from_tables(cls, tables: Tables, factor_sizes: Sequence[int], reward_levels: Tensor) -> StochasticWFA:
         wfa = cls.blank(factor_sizes, tables.num_states, reward_levels)
-        for name, table in tables.normalised()._asdict().items():
+        for name, table in tables.untied().normalised()._asdict().items():
             setattr(wfa, name, nn.Parameter(table.log().contiguous()))
         return wfa
 

@@ -29,11 +29,21 @@ class Tables(NamedTuple):
     transition: Tensor
     """[actions, k, levels · k]: the reward's level and the next state, drawn together."""
     emission: Tensor
-    """[factors, actions, k, N + 1]: what the next state shows; or, in the first factor, that it all ends."""
+    """[factors, actions, k, N + 1]: what the next state shows; or, in the first factor, that it all ends.
+
+    Tied tables have one action here, which stands for all."""
 
     @property
     def num_states(self) -> int:
         return self.start.shape[1]
+
+    @property
+    def tied(self) -> bool:
+        """Whether what a state shows is the same after every action."""
+        return self.emission.shape[1] == 1
+
+    def untied(self) -> Tables:
+        return self._replace(emission=self.emission.expand(-1, len(self.transition), -1, -1))
 
     def by_level(self) -> Tensor:
         """`transition` as [actions, k, levels, k]."""
@@ -59,7 +69,7 @@ class Tables(NamedTuple):
     def shown(self, events: Events) -> tuple[Tensor, Tensor]:
         """log P(observation | action, next state), as a part [events, k] that peaks at 0 plus [events]."""
         emission = torch.cat([self.emission, self.emission[..., :-1].sum(dim=3, keepdim=True)], dim=3)
-        return _log_product(emission, events.action, events.observation)
+        return _log_product(emission, events.action * (not self.tied), events.observation)
 
     def shown_first(self, first: Tensor) -> tuple[Tensor, Tensor]:
         """As `shown`, for first observations [strings, factors]."""

@@ -15,7 +15,7 @@ from torch import Tensor
 from torchwfa.automata.process import Events
 from torchwfa.checks import MAX_NAMES, USE_TENSOR_TRAIN
 from torchwfa.data.rewards import RewardLevels
-from torchwfa.data.strings import Alphabet, Strings
+from torchwfa.data.strings import Alphabet, Split, Strings
 from torchwfa.data.trajectories import MISSING, Trajectories
 
 _LONGEST_STRING = 256
@@ -82,6 +82,11 @@ def check_trajectories(data: object) -> None:
 
 def encode(data: Trajectories) -> tuple[Alphabet, Strings]:
     return Encoding.fit(data).apply(data)
+
+
+def split_of(data: Trajectories, generator: torch.Generator) -> Split:
+    alphabet, strings = encode(data)
+    return Split(alphabet, *strings.shuffled(generator).hold_out())
 
 
 def joined(alphabet: Alphabet, strings: Strings) -> tuple[Alphabet, Strings]:

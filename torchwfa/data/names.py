@@ -75,6 +75,23 @@ def positions(names: Sequence[str], among: Sequence[str]) -> NDArray:
     return np.array([index.get(name, -1) for name in names])
 
 
+class Renumbering:
+    """From one list of names for each sensor to another. A missing or unknown reading becomes −1."""
+
+    def __init__(self, old: Sequence[Sequence[str]], new: Sequence[Sequence[str]]) -> None:
+        self.tables = [np.append(positions(own, other), -1) for own, other in zip(old, new, strict=True)]
+
+    def __call__(self, readings: NDArray) -> NDArray:
+        """readings: [n], or [n, sensors]."""
+        columns = zip(self.tables, readings.reshape(len(readings), -1).T, strict=True)
+        return np.column_stack([table[column] for table, column in columns]).reshape(readings.shape)
+
+
+def sensor_name(path: Iterable[object]) -> str:
+    """That of one number in a nested observation, from the keys and positions that lead to it."""
+    return ".".join(map(str, path))
+
+
 def as_name(value: Any) -> str:
     """As text, with True, 1.0 and 1 all named as the index that they are."""
     whole = isinstance(value, bool | np.bool_ | float | np.floating) and float(value).is_integer()

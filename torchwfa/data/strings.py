@@ -72,7 +72,9 @@ class Strings(NamedTuple):
         ]
 
     def shuffled(self, generator: torch.Generator) -> Strings:
-        return self.take(torch.randperm(len(self.lengths), generator=generator))
+        """From one seed, a string keeps its place as more are added, so what is held out stays so."""
+        keys = torch.rand(len(self.lengths), generator=generator, dtype=torch.float64)
+        return self.take(keys.argsort())
 
     def hold_out(self) -> tuple[Strings, Strings]:
         """Those to train on, and those to judge by. A lone string has to serve as both."""

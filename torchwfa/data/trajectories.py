@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from torchwfa.checks import MAX_NAMES, MAX_SENSORS, MAX_STEPS, check_count, check_names
-from torchwfa.data.names import Named, Names, as_name, positions, sorted_names
+from torchwfa.data.names import Named, Names, Renumbering, as_name, positions, sorted_names
 
 MISSING = -1
 MAX_REWARD = 1e15
@@ -111,20 +111,13 @@ class Trajectories(Named):
         """The same steps, numbered by other names, which must include these."""
         if self.sensors != names.sensors:
             raise ValueError(f"the sensors should be {list(names.sensors)}, but are {list(self.sensors)}")
-        tables = []
         for own, known in zip(
             (self.actions, *self._names.readings), (names.actions, *names.readings), strict=True
         ):
             if unknown := set(own) - set(known):
                 raise ValueError(f"{min(unknown)!r} is not in the sample; use a sample that has every name")
-            tables.append(np.append(positions(own, known), MISSING))
-
-        def renumbered(readings: NDArray) -> NDArray:
-            columns = zip(tables[1:], readings.reshape(len(readings), -1).T, strict=True)
-            return np.column_stack([table[column] for table, column in columns]).reshape(readings.shape)
-
-        renamed = copy.copy(self)
-        renamed._names, renamed.action = names, tables[0][self.action]
+        renamed, renumbered = copy.copy(self), Renumbering(self._names.readings, names.readings)
+        renamed._names, renamed.action = names, positions(self.actions, names.actions)[self.action]
         renamed.observation = renumbered(self.observation)
         renamed.first_observation = renumbered(self.first_observation)
         return renamed

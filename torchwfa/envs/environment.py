@@ -23,6 +23,8 @@ class Episodes(ABC):
 
     first: NDArray | None = None
     """What each showed before the first action, if anything."""
+    truncated: NDArray = np.array(False)
+    """[batch]: whether each has been cut short by the environment itself."""
 
     @abstractmethod
     def step(self, action: NDArray) -> Step:
@@ -33,6 +35,7 @@ class Environment(Named, ABC):
     """A process that can be simulated."""
 
     discount: float | None
+    _most_at_once = 1_000_000
 
     @abstractmethod
     def _begin(self, batch_size: int, rng: np.random.Generator, averaged: bool) -> Episodes:

@@ -4,9 +4,11 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from torchwfa.checks import MAX_SENSORS, check_count
@@ -14,7 +16,7 @@ from torchwfa.data.names import sorted_names
 from torchwfa.data.trajectories import MAX_REWARD, MISSING, Trajectories
 from torchwfa.formats.table import Table
 from torchwfa.formats.tokens import is_number
-from torchwfa.storage import PathLike
+from torchwfa.storage import PathLike, atomic_write
 
 _OBSERVATION = re.compile(r"(?:next_)?observation(?:_(.+)|[.\[]?(\d+)]?)?")
 _FLAGS = ("terminated", "truncated")
@@ -163,3 +165,29 @@ def _episodes(table: Table, flagged: NDArray) -> tuple[NDArray, NDArray]:
         distinct, "occurs twice in one episode; give each episode its own label in an episode column", "step"
     )
     return order, flagged[order] | np.append(~goes_on, True)
+
+
+def write_log(data: Trajectories, path: PathLike) -> None:
+    """The CSV file that `read_log` reads back as these trajectories."""
+    ends = data.lengths.cumsum()
+    starts, episode = ends - data.lengths, np.repeat(np.arange(data.num_episodes), data.lengths)
+    columns = {"episode": episode, "action": _cells(data.actions)[data.action], "reward": data.reward}
+    after = data.observation.reshape(data.num_steps, -1)
+    before = np.roll(after, 1, axis=0)
+    before[starts] = data.first_observation.reshape(data.num_episodes, -1)
+    for j, (sensor, names) in enumerate(zip(data.sensors or [""], data._names.readings, strict=True)):
+        column, cells = f"observation_{sensor}" if sensor else "observation", _cells(names)
+        columns |= {column: cells[before[:, j]], f"next_{column}": cells[after[:, j]]}
+    columns["terminated"] = np.isin(np.arange(data.num_steps), ends[data.terminated] - 1).astype(np.int8)
+    if data.probability is not None:
+        columns["probability"] = data.probability
+    with atomic_write(path) as file:
+        pd.DataFrame(columns).to_csv(file, index=False)
+
+
+def _cells(names: Sequence[str]) -> NDArray:
+    """The last is for a missing reading. A space keeps a spreadsheet from running a name as a formula."""
+    formulas = (name.startswith(tuple("=+-@")) and not is_number(name) for name in names)
+    return np.array(
+        [*(" " * formula + name for name, formula in zip(names, formulas, strict=True)), ""], object
+    )

@@ -107,6 +107,28 @@ def flush(_: Any, vector: Any, threshold: Any) -> Any:
     return vector(vector, vector.dtype), emit
 
 
+@intrinsic
+def at_least(_: Any, vector: Any, floor: Any) -> Any:
+    """The vector, with each entry raised to the floor."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        floors = _broadcast(builder, args[1], args[0].type)
+        return builder.select(builder.fcmp_ordered(">", args[0], floors), args[0], floors)
+
+    return vector(vector, vector.dtype), emit
+
+
+@intrinsic
+def above(_: Any, vector: Any, threshold: Any) -> Any:
+    """A uint64 whose bit i is set if entry i is above the threshold."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        flags = builder.fcmp_ordered(">", args[0], _broadcast(builder, args[1], args[0].type))
+        return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), ir.IntType(64))
+
+    return types.uint64(vector, vector.dtype), emit
+
+
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
     """Give `vector ∘ vector` and `vector ∘ scalar` a meaning."""
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,14 +15,14 @@ from torch import Tensor
 from torchwfa import storage
 from torchwfa.automata.wfa import WFA
 from torchwfa.checks import check_cells, check_count, check_discount
-from torchwfa.data.names import Named, Names, as_name, tidy
+from torchwfa.data.names import Named, as_name, sensor_name, tidy
 from torchwfa.kernels import as_indices
 from torchwfa.planning.dynamics import Dynamics
 from torchwfa.planning.factored import FactoredDynamics
 from torchwfa.planning.filter import Filter
 
 _SCORES_AT_ONCE = 2**18
-_STORED_KINDS: dict[str, type[Dynamics | FactoredDynamics]] = {
+STORED_KINDS: dict[str, type[Dynamics | FactoredDynamics]] = {
     "listed": Dynamics,
     "factored": FactoredDynamics,
 }
@@ -29,14 +30,39 @@ _STORED_KINDS: dict[str, type[Dynamics | FactoredDynamics]] = {
 Observation = str | Sequence[str | None] | Mapping[str, str | None] | None
 
 
+class Bounds(NamedTuple):
+    """The best discounted return that any policy has, from the start, lies between these."""
+
+    lower: float
+    upper: float
+
+
+class Round(NamedTuple):
+    """One point of a learning curve. The first is the uniform policy, with no steps and no states."""
+
+    steps: int
+    """How many the round's agent was fitted to."""
+    states: int
+    episodes: int
+    """How many it was measured on."""
+    mean: float | None
+    """Their mean discounted return; None if they were fewer than two."""
+    stderr: float | None
+
+
 class Agent(Named):
     """Tracks the hidden state of a batch of episodes, and picks their actions.
 
-    `fit`, `solve` and `load` make one. A `state` is opaque, and is never changed in place.
+    `fit`, `learn`, `solve` and `load` make one. A `state` is opaque, and is never changed in place.
 
     Attributes:
         gamma: the discount that it planned with.
+        bounds: from `solve`, `.lower` and `.upper` on the optimal return; otherwise None.
+        curve: from `learn`, what the uniform policy and then each round's agent earned; otherwise empty.
     """
+
+    bounds: Bounds | None = None
+    curve: tuple[Round, ...] = ()
 
     def __init__(self, dynamics: Filter, gamma: float, vectors: NDArray, vector_actions: NDArray) -> None:
         """vectors [n, k] hold the value of n plans, and vector_actions [n] their first actions."""
@@ -47,7 +73,7 @@ class Agent(Named):
         self.gamma = check_discount(gamma)
         self._dynamics, self._vectors = dynamics, torch.from_numpy(vectors)
         self._vector_actions = torch.from_numpy(
-            _indices("action", torch.from_numpy(vector_actions), (len(vectors),), 0, num_actions)
+            checked_indices("action", torch.from_numpy(vector_actions), (len(vectors),), 0, num_actions)
         )
 
     @property
@@ -82,7 +108,7 @@ class Agent(Named):
         Observation −1 is missing or unknown. `reward` is not read: the agent plans to act without it.
         """
         self._check_state(state)
-        taken = _indices("action", action, (len(state),), 0, len(self.actions))
+        taken = checked_indices("action", action, (len(state),), 0, len(self.actions))
         seen = self._readings(observation, len(state))
         return torch.from_numpy(self._dynamics.update(state.numpy(), taken, seen))
 
@@ -96,13 +122,22 @@ class Agent(Named):
 
     def save(self, path: storage.PathLike) -> None:
         """Write the agent to one file, atomically. `torchwfa.load` reads it."""
-        content = {"gamma": self.gamma, "vectors": self._vectors, "vector_actions": self._vector_actions}
-        kind = next(name for name, known in _STORED_KINDS.items() if isinstance(self._dynamics, known))
-        process = {"names": self._names.to_stored(), "kind": kind, "dynamics": self._dynamics.to_stored()}
-        storage.save(path, "agent", content | process)
+        storage.save(path, "agent", self._to_stored())
 
     def __repr__(self) -> str:
         return f"Agent({self.num_states} states, {self._names.describe()}, gamma={self.gamma})"
+
+    def _to_stored(self) -> dict[str, Any]:
+        return {
+            "names": self._names.to_stored(),
+            "kind": next(name for name, known in STORED_KINDS.items() if isinstance(self._dynamics, known)),
+            "dynamics": self._dynamics.to_stored(),
+            "gamma": self.gamma,
+            "vectors": self._vectors,
+            "vector_actions": self._vector_actions,
+            "bounds": self.bounds and list(self.bounds),
+            "curve": [list(point) for point in self.curve],
+        }
 
     def _best(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The value [batch] and index [batch] of the best plan."""
@@ -113,12 +148,14 @@ class Agent(Named):
 
     def _readings(self, observation: Tensor, batch_size: int) -> NDArray:
         shape = (batch_size, *self._names.observation_shape)
-        return _indices("observation", observation, shape, -1, self._names.sizes).reshape(batch_size, -1)
+        return checked_indices("observation", observation, shape, -1, self._names.sizes).reshape(
+            batch_size, -1
+        )
 
-    def _check_state(self, state: Tensor) -> None:
+    def _check_state(self, state: Tensor, extra: int = 0) -> None:
         if (
             not isinstance(state, Tensor)
-            or state.shape[1:] != (self.num_states,)
+            or state.shape[1:] != (self.num_states + extra,)
             or state.dtype != torch.float64
         ):
             raise ValueError("state must be what this agent's reset() or update() returned")
@@ -128,6 +165,7 @@ class Episode:
     """One episode of an agent, by name and without tensors.
 
     With several sensors, an observation is a list of their readings, or a dict from sensor to reading.
+    An agent from a Gymnasium environment takes that environment's observations as they are.
     """
 
     def __init__(self, agent: Agent, observation: Observation = None) -> None:
@@ -162,35 +200,34 @@ class Episode:
         sensors = self._agent.sensors
         if observation is None or not sensors:
             return [observation] * max(1, len(sensors))
+        readings = dict(_flattened(observation, ()))
         if isinstance(observation, Mapping):
-            if observation.keys() <= set(sensors):
-                return [observation.get(sensor) for sensor in sensors]
-        elif np.asarray(observation, dtype=object).shape == (len(sensors),):
+            if readings.keys() <= set(sensors):
+                return [readings.get(sensor) for sensor in sensors]
+        elif readings.keys() == set(sensors) and any("." in sensor for sensor in sensors):
+            return [readings[sensor] for sensor in sensors]
+        elif np.asarray(observation, dtype=object).shape == (len(sensors),) == (len(readings),):
             return list(observation)
         raise ValueError(
             f"give a list or a dict of the readings of {', '.join(sensors)}; got {observation!r}"
         )
 
 
-def load(path: storage.PathLike) -> Agent:
-    """Read an agent that `Agent.save` wrote. No code in the file is run."""
-    content = storage.load(path, "agent")
-    try:
-        dynamics = _STORED_KINDS[content["kind"]].from_stored(
-            Names.checked(**content["names"]), content["dynamics"]
-        )
-        return Agent(
-            dynamics, content["gamma"], content["vectors"].numpy(), content["vector_actions"].numpy()
-        )
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged: {error!r}") from error
+def _flattened(observation: object, path: tuple[object, ...]) -> Iterator[tuple[str, object]]:
+    """Each reading of a nested observation, such as Gymnasium gives, under its sensor's name."""
+    if isinstance(observation, Mapping | list | tuple) or np.ndim(observation):  # type: ignore[arg-type]
+        parts: Any = observation
+        for key, part in parts.items() if isinstance(parts, Mapping) else enumerate(parts):
+            yield from _flattened(part, (*path, key))
+    else:
+        yield sensor_name(path), observation
 
 
 def _position(name: object, names: tuple[str, ...]) -> int:
     return next((names.index(text) for text in (str(name), as_name(name), tidy(name)) if text in names), -1)
 
 
-def _indices(
+def checked_indices(
     name: str, values: Tensor, shape: tuple[int, ...], least: int, stop: int | tuple[int, ...]
 ) -> NDArray:
     """stop: one for all, or one for each entry of the last axis."""

@@ -1,4 +1,4 @@
-"""The point-based planner's inner loops, compiled by numba."""
+"""The lower bound's inner loops, compiled by numba: each vector is the value of a plan."""
 
 from typing import NamedTuple
 
@@ -6,16 +6,20 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+from torchwfa.kernels.simd import above, load, store
 
+compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"}, _nrt=False)
+
+BLOCK = 64
 # Entries this small, next to a state's mass, are skipped while *choosing*; values are computed in full.
 _SMALL = 1e-5
 
 
 class Problem(NamedTuple):
-    rows: NDArray  # with columns and weights, the stacked operators in CSR form
-    columns: NDArray
-    weights: NDArray
+    rows: NDArray  # [actions · k + 1]: where the outcomes of each action in each state begin
+    observations: NDArray  # [outcomes]
+    columns: NDArray  # [outcomes]: the next state
+    weights: NDArray  # [outcomes]
     rewards: NDArray  # [actions, k]
     unit: NDArray  # [k]
     gamma: float
@@ -24,146 +28,183 @@ class Problem(NamedTuple):
 
 
 class Vectors(NamedTuple):
-    """A value function, max over i < size of b · values[i]. Each vector is the value of a plan."""
+    """A value function, max over i < size of b · values[i]."""
 
     values: NDArray  # [capacity, k]
-    by_state: NDArray  # [k, capacity]: the same, laid out for scoring them all at once
+    blocks: NDArray  # [capacity / BLOCK, k, BLOCK], float32: values − origin, laid out for choosing
+    origin: NDArray  # [k]: what they share, which would only cost float32 its precision
     actions: NDArray  # [capacity]: each plan's first action
     used: NDArray  # [capacity]: whether it has been best anywhere since this was last cleared
     size: NDArray  # [1]
 
 
 class Scratch(NamedTuple):
-    successors: NDArray  # [symbols, k]
-    mass: NDArray  # [symbols]
-    choice: NDArray  # [symbols]
-    scores: NDArray  # [capacity]
+    """A row for each symbol's successor of one state; and a last one for that state itself."""
+
+    states: NDArray  # [rows, k], unnormalised
+    reached: NDArray  # [rows]: whether it is anything but zeros
+    mass: NDArray  # [rows]
+    live: NDArray  # [rows, k]: the entries that matter in choosing,
+    weights: NDArray  # [rows, k]: their values,
+    sizes: NDArray  # [rows]: and their number
+    choice: NDArray  # [rows]: the best vector
+    score: NDArray  # [rows]
+    lanes: NDArray  # [BLOCK]
     path: NDArray  # [depth, k]
-    work: NDArray  # [1]: multiplications so far, a clock that is the same on every run
+    work: NDArray  # [1]: roughly, nanoseconds so far; a clock that is the same on every run
 
 
-@_compiled
+@compiled
 def trial(
-    problem: Problem, vectors: Vectors, scratch: Scratch, start: NDArray, draws: NDArray, tolerance: float
+    problem: Problem,
+    vectors: Vectors,
+    scratch: Scratch,
+    start: NDArray,
+    draws: NDArray,
+    guide: NDArray,
+    tolerance: float,
 ) -> float:
     """Walk from `start` [k], then back up each state met, last first. Returns their discounted gain.
 
     draws: [depth, 2]. A first number below 1 forces that fraction of the actions; the second, in [0, 1),
-    draws the observation. There must be room for `depth` more vectors.
+    draws the observation. Other actions are the plans' own, or the best by `guide` [actions, k] if that has
+    rows. There must be room for `depth` more vectors.
     """
-    num_actions, k = problem.rewards.shape
-    num_observations = len(scratch.mass) // num_actions
-    path, depth = scratch.path, 1
-    for i in range(k):
-        path[0, i] = start[i]
+    num_actions, own = len(problem.rewards), len(scratch.mass) - 1
+    path, depth, width = scratch.path, 1, own // num_actions
+    scale(path[0], start, 1.0)
     while depth < len(draws):
         action = int(draws[depth, 0] * num_actions)
-        if action >= num_actions:
-            action = vectors.actions[_best(vectors, scratch, path[depth - 1], 1.0)]
-        first, stop = action * num_observations, (action + 1) * num_observations
-        _expand(problem, scratch, path[depth - 1], first, stop)
-        symbol = _draw(scratch.mass, first, stop, draws[depth, 1], problem.negligible)
+        if action >= num_actions and len(guide):
+            action = 0
+            for other in range(1, num_actions):
+                if dot(path[depth - 1], guide[other]) > dot(path[depth - 1], guide[action]):
+                    action = other
+        elif action >= num_actions:
+            _hold(scratch, path[depth - 1])
+            choose(problem, vectors, scratch, own, own + 1)
+            action = vectors.actions[scratch.choice[own]]
+        expand(problem, scratch, path[depth - 1], action, action + 1)
+        symbol = _draw(
+            scratch.mass, action * width, (action + 1) * width, draws[depth, 1], problem.negligible
+        )
         if symbol < 0:
             break
-        for i in range(k):
-            path[depth, i] = scratch.successors[symbol, i] / scratch.mass[symbol]
+        scale(path[depth], scratch.states[symbol], 1 / scratch.mass[symbol])
         depth += 1
     gain = 0.0
     for t in range(depth - 1, -1, -1):
-        gain = _backup(problem, vectors, scratch, path[t], tolerance) + problem.gamma * gain
+        gain = backup(problem, vectors, scratch, path[t], tolerance) + problem.gamma * gain
     return gain
 
 
-@_compiled
-def _backup(problem: Problem, vectors: Vectors, scratch: Scratch, state: NDArray, tolerance: float) -> float:
+@compiled
+def backup(problem: Problem, vectors: Vectors, scratch: Scratch, state: NDArray, tolerance: float) -> float:
     """Add the best one-step extension of the plans, if it gains at this state. Returns the gain."""
-    num_actions, k = problem.rewards.shape
-    num_observations = len(scratch.mass) // num_actions
-    current = _best(vectors, scratch, state, 1.0)
-    _expand(problem, scratch, state, 0, len(scratch.mass))
+    (num_actions, k), own = problem.rewards.shape, len(scratch.mass) - 1
+    width, choice = own // num_actions, scratch.choice
+    _hold(scratch, state)
+    expand(problem, scratch, state, 0, num_actions)
+    choose(problem, vectors, scratch, 0, own + 1)
     best_action, best_value = 0, -np.inf
     for action in range(num_actions):
-        value = _dot(state, problem.rewards[action])
-        for symbol in range(action * num_observations, (action + 1) * num_observations):
-            scratch.choice[symbol] = current
-            if scratch.mass[symbol] > problem.negligible:
-                scratch.choice[symbol] = _best(
-                    vectors, scratch, scratch.successors[symbol], scratch.mass[symbol]
-                )
-            if scratch.mass[symbol] != 0:
-                value += problem.gamma * _dot(
-                    scratch.successors[symbol], vectors.values[scratch.choice[symbol]]
-                )
+        value = dot(state, problem.rewards[action])
+        for symbol in range(action * width, (action + 1) * width):
+            if choice[symbol] < 0:
+                choice[symbol] = choice[own]
+            if scratch.reached[symbol]:
+                value += problem.gamma * dot(scratch.states[symbol], vectors.values[choice[symbol]])
         if value > best_value:
             best_action, best_value = action, value
 
-    gain = best_value - _dot(state, vectors.values[current])
+    gain = best_value - dot(state, vectors.values[choice[own]])
     if not (gain > tolerance and best_value <= problem.ceiling):
-        vectors.used[current] = True
+        vectors.used[choice[own]] = True
         return 0.0
-    new = vectors.size[0]
-    vector = vectors.values[new]
+    new, following = vectors.size[0], choice[best_action * width : (best_action + 1) * width]
     for i in range(k):
-        vector[i] = problem.rewards[best_action, i]
-    for symbol in range(best_action * num_observations, (best_action + 1) * num_observations):
-        vectors.used[scratch.choice[symbol]] = True
-        following = vectors.values[scratch.choice[symbol]]
-        for i in range(k):
-            future, row = 0.0, symbol * k + i
-            for entry in range(np.uint32(problem.rows[row]), np.uint32(problem.rows[row + 1])):
-                future += problem.weights[entry] * following[np.uint32(problem.columns[entry])]
-            vector[i] += problem.gamma * future
-    for i in range(k):
-        vectors.by_state[i, new] = vector[i]
+        future, row = 0.0, best_action * k + i
+        for entry in range(problem.rows[row], problem.rows[row + 1]):
+            plan = np.uint32(following[problem.observations[entry]])
+            future += problem.weights[entry] * vectors.values[plan, problem.columns[entry]]
+        vectors.values[new, i] = problem.rewards[best_action, i] + problem.gamma * future
+        vectors.blocks[new // BLOCK, i, new % BLOCK] = vectors.values[new, i] - vectors.origin[i]
+    for plan in following:
+        vectors.used[plan] = True
     vectors.actions[new], vectors.used[new] = best_action, True
     vectors.size[0] += 1
+    scratch.work[0] += 8 * k + 2 * len(problem.weights) / num_actions
     return gain
 
 
-@_compiled
-def _expand(problem: Problem, scratch: Scratch, state: NDArray, first: int, stop: int) -> None:
-    """state · B_σ and its probability, for the symbols from `first` to `stop`."""
-    k = len(state)
-    for symbol in range(first, stop):
-        successor = scratch.successors[symbol]
-        for j in range(k):
-            successor[j] = 0.0
-    for i in range(k):
-        if state[i] != 0:
-            for symbol in range(first, stop):
-                begin = np.uint32(problem.rows[symbol * k + i])
-                end = np.uint32(problem.rows[symbol * k + i + 1])
+@compiled
+def expand(problem: Problem, scratch: Scratch, state: NDArray, first: int, stop: int) -> None:
+    """state · B_ao and its probability, for the actions from `first` to `stop`."""
+    num_actions, k = problem.rewards.shape
+    width, work = (len(scratch.mass) - 1) // num_actions, 0.0
+    for action in range(first, stop):
+        own = slice(action * width, (action + 1) * width)
+        states, reached, mass = scratch.states[own], scratch.reached[own], scratch.mass[own]
+        for seen in range(width):
+            if reached[seen]:
+                scale(states[seen], state, 0.0)
+            reached[seen] = False
+        for i in range(k):
+            if state[i] != 0:
+                begin, end = problem.rows[action * k + i], problem.rows[action * k + i + 1]
                 for entry in range(begin, end):
-                    scratch.successors[symbol, np.uint32(problem.columns[entry])] += (
+                    states[problem.observations[entry], problem.columns[entry]] += (
                         state[i] * problem.weights[entry]
                     )
-                scratch.work[0] += 4 * (1 + np.int64(end - begin))
-    for symbol in range(first, stop):
-        scratch.mass[symbol] = _dot(scratch.successors[symbol], problem.unit)
-    scratch.work[0] += (stop - first) * (2 * k + 100)
+                    reached[problem.observations[entry]] = True
+                work += 5 + 1.5 * np.int64(end - begin)
+        for seen in range(width):
+            mass[seen] = dot(states[seen], problem.unit) if reached[seen] else 0.0
+            work += 3 + reached[seen] * (20 + k / 2)
+    scratch.work[0] += work + (stop - first) * k
 
 
-@_compiled
-def _best(vectors: Vectors, scratch: Scratch, state: NDArray, mass: float) -> int:
-    """The vector that is highest at a state of this mass; the newest, among equals."""
-    count, scores = vectors.size[0], scratch.scores
-    for n in range(count):
-        scores[n] = 0.0
-    for i in range(len(state)):
-        weight, row = state[i], vectors.by_state[i]
-        if abs(weight) > _SMALL * mass:
-            for n in range(count):
-                scores[n] += weight * row[n]
-            scratch.work[0] += count
-    best, highest = 0, scores[0]
-    for n in range(1, count):
-        if scores[n] >= highest:
-            best, highest = n, scores[n]
-    scratch.work[0] += 4 * count
-    return best
+@compiled
+def choose(problem: Problem, vectors: Vectors, scratch: Scratch, first: int, stop: int) -> None:
+    """The best vector for each of these rows, the newest among equals; −1 for a row that cannot occur."""
+    k, size, blocks = len(problem.unit), vectors.size[0], vectors.blocks
+    for row in range(first, stop):
+        scratch.choice[row], scratch.score[row], count = -1, -np.inf, 0
+        if scratch.mass[row] > problem.negligible:
+            inverse = 1 / scratch.mass[row]
+            for i in range(k):
+                weight = scratch.states[row, i] * inverse
+                scratch.live[row, count], scratch.weights[row, count] = i, weight
+                count += abs(weight) > _SMALL
+            scratch.work[0] += 2 * k + (size / BLOCK + 1) * (10 + 1.5 * count) + 100
+        scratch.sizes[row] = count
+    # One block stays in the cache while every row is scored against it.
+    for block in range((size - 1) // BLOCK, -1, -1):
+        at = block * k * BLOCK
+        for row in range(first, stop):
+            if scratch.sizes[row] == 0:
+                continue
+            scores = load(blocks, at + scratch.live[row, 0] * BLOCK, BLOCK) * scratch.weights[row, 0]
+            for n in range(1, scratch.sizes[row]):
+                scores = (
+                    scores + load(blocks, at + scratch.live[row, n] * BLOCK, BLOCK) * scratch.weights[row, n]
+                )
+            if above(scores, scratch.score[row]):
+                store(scratch.lanes, 0, scores)
+                best, highest = scratch.choice[row], scratch.score[row]
+                for lane in range(min(BLOCK, size - block * BLOCK) - 1, -1, -1):
+                    if scratch.lanes[lane] > highest:
+                        best, highest = block * BLOCK + lane, scratch.lanes[lane]
+                scratch.choice[row], scratch.score[row] = best, highest
 
 
-@_compiled
+@compiled
+def _hold(scratch: Scratch, state: NDArray) -> None:
+    scale(scratch.states[-1], state, 1.0)
+    scratch.mass[-1] = 1.0
+
+
+@compiled
 def _draw(mass: NDArray, first: int, stop: int, uniform: float, negligible: float) -> int:
     """A possible symbol, in proportion to its probability; −1 if there is none."""
     whole, drawn = 0.0, -1
@@ -177,8 +218,14 @@ def _draw(mass: NDArray, first: int, stop: int, uniform: float, negligible: floa
     return drawn
 
 
-@_compiled
-def _dot(left: NDArray, right: NDArray) -> float:
+@compiled
+def scale(target: NDArray, source: NDArray, factor: float) -> None:
+    for i in range(len(source)):
+        target[i] = source[i] * factor
+
+
+@compiled
+def dot(left: NDArray, right: NDArray) -> float:
     result = 0.0
     for i in range(len(left)):
         result += left[i] * right[i]

@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchwfa.checks import check_count, check_discount
-from torchwfa.data.names import positions
+from torchwfa.data.names import Renumbering, positions
+from torchwfa.data.trajectories import MISSING
 from torchwfa.envs.environment import Environment
+from torchwfa.envs.gym_import import Source, opened
 from torchwfa.envs.pomdp import POMDP
+from torchwfa.envs.recorder import Behaviour
 from torchwfa.envs.simulator import Simulator
 from torchwfa.planning.agent import Agent
 from torchwfa.planning.dynamics import Dynamics
@@ -35,38 +38,40 @@ class _Referee(Simulator):
     _averaged = True
 
 
-def evaluate(agent: Agent, env: Environment, *, episodes: int = 2000, seed: int = 0) -> Evaluation:
+def evaluate(agent: Agent, env: Source, *, episodes: int = 2000, seed: int = 0) -> Evaluation:
     """Simulate an agent from the start, at the agent's discount, with the rewards hidden from it.
 
-    Actions, sensors and observations are matched by name. Where the model is known, each step is credited
-    with its expected reward given the history, which has the same mean and far less noise.
+    env is anything that `learn` takes. Actions, sensors and observations are matched by name. Where the
+    model is known, each step is credited with its expected reward given the history, which has the same
+    mean and far less noise.
     """
     gamma, episodes = agent.gamma, check_count("episodes", episodes, least=2, most=MAX_EPISODES)
-    steps, simulator = horizon(gamma), _Referee(env, seed=seed)
-    if unknown := set(agent.actions) - set(env.actions):
-        raise ValueError(f"the agent has an action {min(unknown)!r} that this environment lacks")
-    true_action, translate = positions(agent.actions, env.actions), _Translation(env, agent)
-
-    first, returns = simulator.reset(episodes), np.zeros(episodes)
-    state = agent.reset(episodes, None if first is None else translate(first))
-    for t in range(steps):
-        action = agent.act(state)
-        observation, reward, ended = simulator.step(true_action[action.numpy()])
-        returns += gamma**t * reward
-        if ended.all():
-            break
-        state = agent.update(state, action, translate(observation))
-
-    if isinstance(env, POMDP):
-        random = plan_greedy(Dynamics.of(env), gamma)[0].mean(axis=0) @ env.start
-    else:
-        simulator.reset(episodes)
-        actions = np.random.default_rng([seed, 1]).integers
-        random = sum(
-            gamma**t * simulator.step(actions(len(env.actions), size=episodes)).reward.mean()
-            for t in range(steps)
-        )
+    with opened(env) as world:
+        simulator, num_actions = _Referee(world, seed=seed), len(world.actions)
+        batches = np.diff([*range(0, episodes, world._most_at_once), episodes]).tolist()
+        returns = _returns(simulator, _Translated(agent, world), batches, gamma)
+        if isinstance(world, POMDP):
+            random = plan_greedy(Dynamics.of(world), gamma)[0].mean(axis=0) @ world.start
+        else:
+            uniform = Behaviour(num_actions, np.random.default_rng([seed, 1]))
+            random = _returns(simulator, uniform, batches, gamma).mean()
     return Evaluation(float(returns.mean()), float(returns.std(ddof=1) / math.sqrt(episodes)), float(random))
+
+
+def _returns(simulator: Simulator, behaviour: Behaviour, batches: list[int], gamma: float) -> NDArray:
+    every, sensors = [], len(simulator._env._names.sizes)
+    for count in batches:
+        first, returns = simulator.reset(count), np.zeros(count)
+        behaviour.begin(np.full((count, sensors), MISSING) if first is None else first.reshape(count, -1))
+        for t in range(horizon(gamma)):
+            action, _ = behaviour.act()
+            observation, reward, ended = simulator.step(action)
+            returns += gamma**t * reward
+            if ended.all():
+                break
+            behaviour.observe(action, observation.reshape(count, -1))
+        every.append(returns)
+    return np.concatenate(every)
 
 
 def horizon(gamma: float) -> int:
@@ -74,23 +79,32 @@ def horizon(gamma: float) -> int:
     return check_count(f"the episode length needed to evaluate at gamma={gamma}", steps, most=MAX_HORIZON)
 
 
-class _Translation:
-    """From an environment's observations to an agent's."""
+class _Translated(Behaviour):
+    """An agent, in an environment that may number things otherwise."""
 
-    def __init__(self, env: Environment, agent: Agent) -> None:
+    def __init__(self, agent: Agent, env: Environment) -> None:
+        if unknown := set(agent.actions) - set(env.actions):
+            raise ValueError(f"the agent has an action {min(unknown)!r} that this environment lacks")
+        self._agent, self._actions = agent, positions(agent.actions, env.actions)
         self._columns = positions(agent.sensors or [""], env.sensors or [""])
         if (self._columns < 0).any():
             raise ValueError(
                 f"the agent's sensors are {list(agent.sensors)}, but this one's are {list(env.sensors)}"
             )
-        pairs = zip(self._columns, agent._names.readings, strict=True)
-        # The last entry takes a missing reading, −1, to itself.
-        self._tables = [np.append(positions(env._names.readings[column], own), -1) for column, own in pairs]
-        self._shape = agent._names.observation_shape
-        if all((table < 0).all() for table in self._tables):
+        self._renumber = Renumbering([env._names.readings[j] for j in self._columns], agent._names.readings)
+        if all((table < 0).all() for table in self._renumber.tables):
             raise ValueError("the agent and this environment have no observation's name in common")
 
-    def __call__(self, observation: NDArray) -> Tensor:
-        readings = observation.reshape(len(observation), -1).T[self._columns]
-        own = np.column_stack([table[seen] for table, seen in zip(self._tables, readings, strict=True)])
-        return torch.from_numpy(own.reshape(-1, *self._shape))
+    def begin(self, first: NDArray) -> None:
+        self._state = self._agent.reset(len(first), self._seen(first))
+
+    def act(self) -> tuple[NDArray, NDArray]:
+        self._action = self._agent.act(self._state)
+        return self._actions[self._action.numpy()], np.ones(len(self._action))
+
+    def observe(self, action: NDArray, observation: NDArray) -> None:
+        self._state = self._agent.update(self._state, self._action, self._seen(observation))
+
+    def _seen(self, observation: NDArray) -> Tensor:
+        own = self._renumber(observation[:, self._columns])
+        return torch.from_numpy(own.reshape(-1, *self._agent._names.observation_shape))

@@ -22,8 +22,8 @@ from torchwfa.planning.dynamics import Dynamics
 from torchwfa.planning.filter import Filter, stored_arrays, trust_in_start
 from torchwfa.planning.sampling import observation_classes
 
-# The planner drops steps this unlikely, which makes it many times as fast.
-_NEVER = 1e-6
+# The planner drops moves and readings this rare, and steps this unlikely, which makes it many times as fast.
+_RARE, _NEVER = 1e-4, 1e-6
 _FEWEST_CLASSES = 32
 _LEAST_LOG_LIKELIHOOD = -200.0
 
@@ -111,7 +111,9 @@ class FactoredDynamics(Filter):
             missed = np.pad(self.missed, ((0, 0), (0, 1)))[..., None, None]
             emission = np.concatenate([missed.repeat(k, axis=2), (1 - missed) * emission], axis=3)
             sizes = tuple(size + 1 for size in sizes)
-        count = min(math.prod(sizes), max(_FEWEST_CLASSES, k))
+        count = max(_FEWEST_CLASSES, k)
+        if math.prod(sizes) <= 2 * count:
+            count = math.prod(sizes)
         *shown, first = (observation_classes(own, sizes, count, rng) for own in emission.swapaxes(0, 1))
         operators = sparse.vstack(list(map(_likely_steps, self.transitions, shown)), format="csr")
         names = Names(self.names.actions, (tuple(map(str, range(count))),))
@@ -161,7 +163,10 @@ def _lifted(logs: NDArray) -> NDArray:
 
 def _likely_steps(transition: NDArray, shown: NDArray) -> sparse.csr_array:
     """[k, k] and [observations, k] → each transition · diag(shown), stacked, with the rows' sums kept."""
-    blocks = [sparse.csr_array(np.where(transition * row < _NEVER, 0, transition * row)) for row in shown]
-    kept = np.sum([block.sum(axis=1) for block in blocks], axis=0)
-    scale = np.tile(transition.sum(axis=1) / kept.clip(min=_NEVER), len(shown))
-    return sparse.vstack(blocks).multiply(scale[:, None]).tocsr()
+    k, (state, following) = len(transition), np.nonzero(transition >= _RARE)
+    seen = sparse.csr_array(np.where(shown.T >= _RARE, shown.T, 0))[following].tocoo()
+    weight = transition[state, following][seen.row] * seen.data
+    likely = weight >= _NEVER
+    state, following, weight = state[seen.row[likely]], following[seen.row[likely]], weight[likely]
+    weight *= transition.sum(axis=1)[state] / np.bincount(state, weight, minlength=k)[state]
+    return sparse.csr_array((weight, (seen.col[likely] * k + state, following)), shape=(shown.size, k))

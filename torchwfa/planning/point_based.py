@@ -1,117 +1,132 @@
 """Point-based value iteration, along trials from the start."""
 
+import functools
 import itertools
 import math
 import time
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from torchwfa.kernels.sparse import parts
-from torchwfa.planning import backups
+from torchwfa.envs.pomdp import POMDP
+from torchwfa.planning.bounds import MAX_DEPTH, LowerBound, UpperBound
 from torchwfa.planning.dynamics import Dynamics
-from torchwfa.planning.greedy import plan_greedy
 
 # Trials take turns at these chances of a random action: to refine the policy, and to find a better one.
-_EXPLORATION = (0.0, 0.1, 0.03, 0.3, 0.0, 1.0, 0.1, 0.5)
-_FIRST_ROUND, _LONGEST_ROUND = 16, 256
-_MAX_DEPTH = 500
-_MAX_VECTOR_CELLS = 2**23
+# The marked ones follow the upper bound, which knows the way to a distant reward from the first.
+_EXPLORATION = (
+    (0, True),
+    (0, False),
+    (0.1, False),
+    (0.3, False),
+    (0.1, True),
+    (0.03, False),
+    (1, False),
+    (0.1, False),
+)
+_LONGEST_ROUND, _TRIALS_FOR_A_START = 256, 8
+# The upper bound's share of the work, while the lower one is rising and once it has settled.
+_SHARE_WHILE_RISING, _SHARE_ONCE_SETTLED = 0.2, 0.9
+_PRECISION, _FINEST_GAIN = 1e-4, 1e-6
+_WORK_OF_A_CALL = 3e4
+
+
+class Plan(NamedTuple):
+    values: NDArray
+    """[plans, k]"""
+    actions: NDArray
+    """[plans]: the first of each."""
+    bounds: tuple[float, float] | None = None
+    """On the optimal value from the start, where they were asked for."""
 
 
 def plan_point_based(
-    dynamics: Dynamics, gamma: float, *, seed: int, seconds: float = math.inf, work: float = math.inf
-) -> tuple[NDArray, NDArray]:
-    """The values [vectors, k] and first actions [vectors] of plans that are good from the start.
+    dynamics: Dynamics, gamma: float, *, seed: int, seconds: float, work: float, certify: bool
+) -> Plan:
+    """Plans that are good from the start.
 
-    Stops when a whole round of trials gains next to nothing, after `seconds`, or after `work`
-    multiplications. Only the limit on seconds can make two runs differ.
+    Stops when the bounds meet, after `seconds`, or after `work`; and, unless it is to certify its result,
+    when a whole round of trials gains next to nothing. Only the limit on seconds can make two runs differ.
     """
-    rng = np.random.default_rng(seed)
-    depth = min(_MAX_DEPTH, 2 + int(math.log(0.02) / math.log(max(gamma, 0.5))))
-    problem = _problem(dynamics, gamma)
-    greedy = plan_greedy(dynamics, gamma)
-    vectors = _vectors(*greedy, spare=2 * depth)
-    symbols, k = dynamics.num_actions * dynamics.num_observations, dynamics.num_states
-    scratch = backups.Scratch(
-        np.zeros((symbols, k)), np.zeros(symbols), np.zeros(symbols, dtype=np.int64),
-        np.zeros(len(vectors.values)), np.zeros((depth, k)), np.zeros(1),
-    )  # fmt: skip
-    starts, chances = _starts(dynamics)
-    # One backup, so that compiling is done before the clock runs.
-    backups.trial(problem, vectors, scratch, starts[0], np.zeros((1, 2)), 0.0)
     deadline = time.monotonic() + seconds
-
-    for round_number in itertools.count():
-        trials = min(_FIRST_ROUND << round_number, _LONGEST_ROUND)
-        tolerance, gain = _tolerance(vectors, starts, dynamics), 0.0
-        vectors.used[:] = False
-        for exploration in itertools.islice(itertools.cycle(_EXPLORATION), trials):
-            if time.monotonic() > deadline or scratch.work[0] > work:
-                return _plans(vectors, *greedy)
-            _make_room(vectors, depth)
-            draws = rng.random((depth, 2))
-            draws[:, 0] = np.minimum(draws[:, 0] / exploration, 1) if exploration else 1
-            start = starts[rng.choice(len(starts), p=chances)]
-            gain += backups.trial(problem, vectors, scratch, start, draws, (1 - gamma) * tolerance)
-        _keep(vectors, vectors.used)
-        if trials == _LONGEST_ROUND and gain / trials <= tolerance:
+    _compile()
+    deadline = max(deadline, time.monotonic() + seconds / 2)  # a first run must not be all compiling
+    planner = _Planner(dynamics, gamma, seed)
+    for _ in planner.steps(certify):
+        if time.monotonic() > deadline or planner.lower.work > work:
             break
-    return _plans(vectors, *greedy)
+    return Plan(*planner.lower.plans(), planner.bounds() if certify else None)
 
 
-def _problem(dynamics: Dynamics, gamma: float) -> backups.Problem:
-    ceiling = max(float(dynamics.reward_range[1]), 0) / (1 - gamma) if dynamics.signed else math.inf
-    rewards = np.ascontiguousarray(dynamics.rewards.T)
-    return backups.Problem(
-        *parts(dynamics.operators), rewards, dynamics.unit, gamma, dynamics.negligible, ceiling
-    )
+@functools.cache
+def _compile() -> None:
+    """Run every kernel once, on the smallest of problems."""
+    for _ in _Planner(Dynamics.of(POMDP([1], [[[1]]], [[[1]]], [[1]])), 0.5, seed=0).steps(certify=True):
+        pass
 
 
-def _vectors(values: NDArray, actions: NDArray, spare: int) -> backups.Vectors:
-    count, k = values.shape
-    capacity = count + spare + min(20_000, _MAX_VECTOR_CELLS // k)
-    vectors = backups.Vectors(
-        np.zeros((capacity, k)), np.zeros((k, capacity)), np.zeros(capacity, dtype=np.int64),
-        np.zeros(capacity, dtype=bool), np.array([count]),
-    )  # fmt: skip
-    vectors.values[:count], vectors.by_state[:, :count], vectors.actions[:count] = values, values.T, actions
-    return vectors
+class _Planner:
+    def __init__(self, dynamics: Dynamics, gamma: float, seed: int) -> None:
+        self._gamma, self._rng = gamma, np.random.default_rng(seed)
+        self._depth = min(MAX_DEPTH, 2 + int(math.log(0.02) / math.log(max(gamma, 0.5))))
+        self._spread = float(np.ptp(dynamics.reward_range))
+        self.lower = LowerBound(dynamics, gamma)
+        self._upper = None if dynamics.signed else UpperBound(dynamics, self.lower)
+        mass = dynamics.starts @ dynamics.unit
+        possible = mass > dynamics.negligible
+        self._starts = dynamics.starts[possible] / mass[possible, None]
+        self._chances = mass[possible] / mass[possible].sum()
 
+    def steps(self, certify: bool) -> Iterator[None]:
+        """Plan, pausing after each small piece of work."""
+        lower, share, owed = self.lower, _SHARE_WHILE_RISING, 0.0
+        # A round forgets the plans that it did not use, so it must try every likely start.
+        shortest = max(16, round(_TRIALS_FOR_A_START / (self._chances**2).sum()))
+        longest = max(shortest, _LONGEST_ROUND)
+        for round_number in itertools.count():
+            trials, gain, scale = min(shortest << round_number, longest), 0.0, self._scale()
+            # Precision is cheap while the vectors are few.
+            tolerance = min(_PRECISION, 1e-9 * len(lower) ** 2) * scale
+            lower.vectors.used[:] = False
+            for exploration, guided in itertools.islice(itertools.cycle(_EXPLORATION), trials):
+                before, guide = lower.work, self._upper.informed if guided and self._upper else None
+                gain += lower.trial(
+                    self._start(), self._draws(exploration), guide, (1 - self._gamma) * tolerance
+                )
+                owed += (lower.work - before) * share / (1 - share)
+                yield
+                while owed > 0 and self._upper is not None:
+                    before = lower.work
+                    self._upper.tighten(self._start(), (1 - self._gamma) * _FINEST_GAIN * scale)
+                    owed -= lower.work - before
+                    yield
+            lower.keep(lower.vectors.used)
+            settled = trials == longest and gain / trials <= max(tolerance, _FINEST_GAIN * scale)
+            if (settled and not certify) or np.ptp(self.bounds()) <= _PRECISION * scale:
+                return
+            share = _SHARE_ONCE_SETTLED if settled else _SHARE_WHILE_RISING
 
-def _starts(dynamics: Dynamics) -> tuple[NDArray, NDArray]:
-    """The states [n, k] that an episode can begin in, and how often to begin a trial in each [n]."""
-    mass = dynamics.starts @ dynamics.unit
-    possible = mass > dynamics.negligible
-    return dynamics.starts[possible] / mass[possible, None], mass[possible] / mass[possible].sum()
+    def bounds(self) -> tuple[float, float]:
+        lower = self._chances @ [self.lower.at(start) for start in self._starts]
+        if self._upper is None:
+            return float(lower), math.inf
+        return float(lower), float(
+            max(lower, self._chances @ [self._upper.at(start) for start in self._starts])
+        )
 
+    def _scale(self) -> float:
+        """What a difference in value is large or small beside."""
+        value = abs(self.lower.at(self._starts[-1]))
+        spread = self._spread or value or 1.0
+        return min(value, spread) + 0.01 * spread
 
-def _tolerance(vectors: backups.Vectors, starts: NDArray, dynamics: Dynamics) -> float:
-    """The gain in value that is worth having. Precision is cheap while the vectors are few."""
-    count = vectors.size[0]
-    value = (vectors.values[:count] @ starts[-1]).max()
-    spread = np.ptp(dynamics.reward_range) or abs(value) or 1.0
-    return float(min(1e-4, 1e-9 * count**2) * (min(abs(value), spread) + 0.01 * spread))
+    def _start(self) -> NDArray:
+        self.lower.scratch.work[0] += _WORK_OF_A_CALL
+        return self._starts[self._rng.choice(len(self._starts), p=self._chances)]
 
-
-def _make_room(vectors: backups.Vectors, needed: int) -> None:
-    """If the store is nearly full, drop its older half, the unused vectors first."""
-    count = vectors.size[0]
-    if count + needed > len(vectors.values):
-        kept = np.zeros(count, dtype=bool)
-        kept[np.argsort(vectors.used[:count], kind="stable")[count // 2 :]] = True
-        _keep(vectors, kept)
-
-
-def _keep(vectors: backups.Vectors, wanted: NDArray) -> None:
-    kept = np.flatnonzero(wanted[: vectors.size[0]])
-    for field in (vectors.values, vectors.by_state.T, vectors.actions, vectors.used):
-        field[: len(kept)] = field[kept]
-    vectors.size[0] = len(kept)
-
-
-def _plans(vectors: backups.Vectors, greedy: NDArray, greedy_actions: NDArray) -> tuple[NDArray, NDArray]:
-    """Newest first, so that the best-informed plan wins a tie; the greedy ones serve where no trial went."""
-    newest_first = slice(vectors.size[0] - 1, None, -1)
-    values, actions = vectors.values[newest_first], vectors.actions[newest_first]
-    return np.concatenate([values, greedy]), np.concatenate([actions, greedy_actions])
+    def _draws(self, exploration: float) -> NDArray:
+        draws = self._rng.random((self._depth, 2))
+        draws[:, 0] = np.minimum(draws[:, 0] / exploration, 1) if exploration else 1
+        return draws

@@ -34,7 +34,8 @@ def observation_classes(
     weights = posteriors = softmax(log_likelihoods([_draws(own, rng) for own in emission]), axis=1)
     centres = k_means(np.sqrt(rng.choice(posteriors, _CLUSTERED_SAMPLES)), count, rng)
     if total <= _SAMPLES:
-        weights, posteriors = np.exp(every_observation()), softmax(every_observation(), axis=1)
+        every = every_observation()
+        weights, posteriors = np.exp(every), softmax(every, axis=1)
     shown = members(np.sqrt(posteriors), centres) @ weights
     return shown / shown.sum(axis=0)
 

@@ -4,10 +4,12 @@ import math
 from numbers import Real
 
 import numpy as np
+from numpy.typing import NDArray
 
 from torchwfa.checks import check_choice, check_count, check_discount
 from torchwfa.envs.pomdp import POMDP
-from torchwfa.planning.agent import Agent
+from torchwfa.planning.agent import Agent, Bounds
+from torchwfa.planning.caution import cautious
 from torchwfa.planning.dynamics import Dynamics
 from torchwfa.planning.filter import Filter
 from torchwfa.planning.greedy import plan_greedy
@@ -15,8 +17,8 @@ from torchwfa.planning.point_based import plan_point_based
 
 PLANNERS = ("point_based", "greedy")
 
-# A few seconds of one core: a learned model's errors soon outweigh what more planning would gain.
-_DEFAULT_WORK = 6e9
+# About a second of one core, for up to 50 states: a learned model's errors soon outweigh more planning.
+_WORK = 1e9
 
 
 def solve(
@@ -27,7 +29,7 @@ def solve(
     planner: str = "point_based",
     seed: int = 0,
 ) -> Agent:
-    """An agent for a known model. Planning stops when it has converged, or after `seconds`.
+    """An agent for a known model. Planning stops when `agent.bounds` meet, or after `seconds`.
 
     gamma is the model's own discount by default. planner is "point_based" or "greedy".
     """
@@ -36,7 +38,7 @@ def solve(
     gamma = pomdp.discount if gamma is None else gamma
     if gamma is None:
         raise ValueError("this model gives no discount; pass gamma")
-    return make_agent(Dynamics.of(pomdp), gamma, planner, seconds, seed)
+    return make_agent(Dynamics.of(pomdp), gamma, planner, seconds, seed, certify=True)
 
 
 def check_planner(planner: str, seconds: float | None) -> None:
@@ -45,14 +47,31 @@ def check_planner(planner: str, seconds: float | None) -> None:
         raise ValueError(f"the planner's seconds must be a number above 0; got {seconds!r}")
 
 
-def make_agent(process: Filter, gamma: float, planner: str, seconds: float | None, seed: int) -> Agent:
-    """Without `seconds`, planning gets a fixed amount of work, so the same seed gives the same agent."""
+def make_agent(
+    process: Filter,
+    gamma: float,
+    planner: str,
+    seconds: float | None,
+    seed: int,
+    *,
+    visits: NDArray | None = None,
+    effort: float = 1.0,
+    certify: bool = False,
+) -> Agent:
+    """Without `seconds`, planning gets a fixed amount of work, so the same seed gives the same agent.
+
+    visits: [k, actions], the data behind a learned stochastic model. effort: scales the work.
+    """
     gamma, seed = check_discount(gamma), check_count("seed", seed, least=0)
     check_planner(planner, seconds)
     dynamics = process.listed(np.random.default_rng(seed))
     if planner == "greedy":
-        plans = plan_greedy(dynamics, gamma)
-    else:
-        limit, work = (math.inf, _DEFAULT_WORK) if seconds is None else (seconds, math.inf)
-        plans = plan_point_based(dynamics, gamma, seed=seed, seconds=limit, work=work)
-    return Agent(process, gamma, *plans)
+        return Agent(process, gamma, *plan_greedy(dynamics, gamma))
+    if visits is not None:
+        dynamics = cautious(dynamics, visits, gamma)
+    work = effort * _WORK * max(1, process.num_states / 50)
+    seconds, work = (math.inf, work) if seconds is None else (seconds, math.inf)
+    plan = plan_point_based(dynamics, gamma, seed=seed, seconds=seconds, work=work, certify=certify)
+    agent = Agent(process, gamma, plan.values, plan.actions)
+    agent.bounds = plan.bounds and Bounds(*plan.bounds)
+    return agent

@@ -7,8 +7,8 @@ import torch
 from torch.utils.data import DataLoader, RandomSampler
 
 from torchwfa.checks import check_count
-from torchwfa.data.encoding import encode
-from torchwfa.data.strings import Alphabet, Split, Strings
+from torchwfa.data.encoding import split_of
+from torchwfa.data.strings import Alphabet, Strings
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.training.likelihood import batch_steps
 
@@ -27,8 +27,7 @@ class TrajectoryDataModule(pl.LightningDataModule):
     def __init__(self, data: Trajectories, *, seed: int = 0) -> None:
         super().__init__()
         self._generator = torch.Generator().manual_seed(check_count("seed", seed, least=0, most=2**63 - 1))
-        alphabet, strings = encode(data)
-        self._split = Split(alphabet, *strings.shuffled(self._generator).hold_out())
+        self._split = split_of(data, self._generator)
         self._names = data._names
 
     def train_dataloader(self) -> DataLoader:

@@ -1,17 +1,16 @@
-"""Raise the likelihood of stochastic weights: Adam to leave a plateau, and EM to settle."""
+"""Raise the likelihood of stochastic weights: RMSprop to leave a plateau, and EM to settle."""
 
 import itertools
 import math
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from torchwfa.automata.tables import LEAST_PROBABILITY, Tables
 from torchwfa.data.strings import Alphabet, Strings
+from torchwfa.training.counting import BEAM, Corpus
 
-_PART_STEPS = 50_000
-_ADAM_STEPS, _LEARNING_RATE = 200, 0.3
+_ASCENT_STEPS, _ASCENT_BEAM, _LEARNING_RATE, _MEMORY = 200, 1e-5, 0.3, 0.99
 # Imagined steps added to each distribution, so that nothing is impossible.
 _PRIOR_STRENGTH = 0.1
 
@@ -20,82 +19,76 @@ class Likelihood:
     """P(observations, reward levels | actions) of one set of strings.
 
     Attributes:
-        work: multiplications so far, roughly. Unlike a clock, it reads the same on every run.
+        work: so far, as in `Sweep`.
     """
 
     def __init__(self, alphabet: Alphabet, strings: Strings) -> None:
         self.alphabet, self.strings = alphabet, strings
         self.work = 0.0
-        self._parts = strings.batches(_PART_STEPS)
-        self._batches = itertools.cycle(strings.batches(batch_steps(strings)))
+        self._corpus = Corpus(alphabet, strings)
+        size, count = strings.rows_for(batch_steps(strings)), len(strings.lengths)
+        bounds = torch.linspace(0, count, -(-count // size) + 1).round().long().tolist()
+        self._batches = itertools.cycle(itertools.starmap(slice, itertools.pairwise(bounds)))
         self._first, self._levels, self._shown = _shares(alphabet, strings)
 
-    def uninformed(self, k: int) -> Tables:
+    def uninformed(self, k: int, *, tied: bool = False) -> Tables:
         """The model in which the state makes no difference."""
+        shown = self._shown.mean(dim=1, keepdim=True) if tied else self._shown
         return Tables(
             torch.full((2, k), 1 / k),
             self._first[:, None].expand(-1, k, -1),
             (self._levels / k).repeat_interleave(k, dim=1)[:, None].expand(-1, k, -1),
-            self._shown[:, :, None].expand(-1, -1, k, -1),
+            shown[:, :, None].expand(-1, -1, k, -1),
         )
 
     def estimate(self, counts: Tables, strength: float = _PRIOR_STRENGTH) -> Tables:
         """The M step: counts → probabilities."""
-        prior = self.uninformed(counts.num_states)
+        prior = self.uninformed(counts.num_states, tied=counts.tied)
         return Tables(*(own + strength * base for own, base in zip(counts, prior, strict=True))).normalised()
 
-    def memoryless(self) -> Tables:
-        """A start in which the state is the last observation. Observations have one factor."""
-        k = self.alphabet.boundary
-        tables = self.uninformed(k)
-        shown = torch.eye(k, k + 1) + tables.emission * (torch.arange(k + 1) == k)
-        return tables._replace(first=torch.eye(k)[None], emission=shown).normalised()
+    def readings_shown(self) -> Tensor:
+        """Those that occur, the end of the process among them; none, where there are several factors."""
+        alphabet, first = self.alphabet, self.strings.first[:, 0]
+        shown = torch.cat([alphabet.events.observation[:, 0], first[first < alphabet.boundary]]).unique()
+        return shown[(shown <= alphabet.boundary) & (len(alphabet.factor_sizes) == 1)]
+
+    def memoryless(self, shown: Tensor) -> Tables:
+        """A start in which the state is the last observation, one of those shown."""
+        own = torch.nn.functional.one_hot(shown, self.alphabet.boundary + 1).to(self._shown.dtype)
+        tables = self.uninformed(len(shown), tied=True)
+        return tables._replace(first=own[None, :, :-1], emission=own[None, None]).normalised()
 
     def expected_counts(self, tables: Tables) -> tuple[Tables, float]:
-        """The E step, and the log-likelihood. The expected count of a probability p is p · ∂ log L / ∂p."""
-        leaves, total = Tables(*(table.detach().requires_grad_() for table in tables)), 0.0
-        for part in self._parts:
-            log_likelihood = self.of(leaves, part)
-            log_likelihood.backward()
-            total += log_likelihood.item()
-        return Tables(*(leaf.detach() * leaf.grad for leaf in leaves)), total  # type: ignore[operator]
+        """The E step, and the log-likelihood."""
+        sweep = self._corpus.sweep(tables, BEAM, counting=True)
+        self.work += sweep.work
+        return sweep.counts, sweep.log_likelihood
 
     def ascend(self, tables: Tables) -> Tables:
-        """Adam on the logits, in small batches. Its even steps revive weights that EM would leave at 0."""
-        logits = [table.log().requires_grad_() for table in tables]
-        means, squares = ([torch.zeros_like(table) for table in logits] for _ in range(2))
-        steps = [torch.zeros(()) for _ in logits]
-        for step, batch in zip(range(_ADAM_STEPS), self._batches, strict=False):
-            current = Tables(*(table.softmax(dim=-1) + LEAST_PROBABILITY for table in logits))
-            grads = torch.autograd.grad(self.of(current, batch) / batch.num_steps, logits)
-            rate = _LEARNING_RATE * min(1, 2.5 * (1 - step / _ADAM_STEPS))
-            with torch.no_grad():
-                adam(
-                    logits, list(grads), means, squares, [], steps, fused=True, amsgrad=False,
-                    beta1=0.9, beta2=0.99, lr=rate, weight_decay=0, eps=1e-8, maximize=True,
-                )  # fmt: skip
-        return Tables(*(table.detach().softmax(dim=-1) for table in logits)).normalised()
+        """RMSprop on the logits, in small batches. Its even steps revive weights that EM would leave at 0."""
+        logits, squares = [table.log() for table in tables], [torch.zeros_like(table) for table in tables]
+        for step, batch in zip(range(_ASCENT_STEPS), self._batches, strict=False):
+            sweep = self._corpus.sweep(tables, _ASCENT_BEAM, counting=True, rows=batch)
+            self.work += sweep.work
+            rate = (
+                _LEARNING_RATE * min(1, 2.5 * (1 - step / _ASCENT_STEPS)) * (1 - _MEMORY ** (step + 1)) ** 0.5
+            )
+            for own, square, table, counts in zip(logits, squares, tables, sweep.counts, strict=True):
+                grad = counts - table * counts.sum(dim=-1, keepdim=True)
+                own.addcdiv_(grad, square.lerp_(grad * grad + 1e-16, 1 - _MEMORY).sqrt(), value=rate)
+            tables = Tables(*(own.softmax(dim=-1).clamp_(min=LEAST_PROBABILITY) for own in logits))
+        return tables.normalised()
 
-    def of(self, tables: Tables, strings: Strings) -> Tensor:
-        """The log-likelihood of any strings: a float64 scalar."""
-        self.spend(tables.num_states, strings)
-        # No weight is negative, so the L1 norm is the probability.
-        return tables.scan(
-            self.alphabet.events, strings.first, strings.symbols, strings.lengths, every_step=False
-        )[1].sum()
-
-    def spend(self, k: int, strings: Strings) -> None:
-        """Count one pass over the strings, with the tables that it builds and its fixed overheads."""
-        alphabet, steps = self.alphabet, strings.num_steps
-        readings = len(alphabet.factor_sizes) * (min(alphabet.num_events, steps) + 4 * self._shown[0].numel())
-        self.work += (
-            (steps + 16 * alphabet.reward_levels.numel()) * (k + 16) ** 2 + 20 * readings * (k + 16) + 5e6
-        )
+    def of(self, tables: Tables, corpus: Corpus) -> float:
+        """The log-likelihood of other strings."""
+        sweep = corpus.sweep(tables, BEAM, counting=False)
+        self.work += sweep.work
+        return sweep.log_likelihood
 
 
 def batch_steps(strings: Strings) -> int:
     """More data can support finer distinctions, which take quieter gradients to find."""
-    return int(min(20_000, max(5000, 16 * math.sqrt(strings.num_steps))))
+    return int(min(20_000, max(3000, 12 * math.sqrt(strings.num_steps))))
 
 
 def _shares(alphabet: Alphabet, strings: Strings) -> tuple[Tensor, Tensor, Tensor]:
@@ -115,7 +108,7 @@ def _shares(alphabet: Alphabet, strings: Strings) -> tuple[Tensor, Tensor, Tenso
 
 def free_weights(counts: Tables) -> float:
     """How many weights the counts really set. A step that is hardly ever taken sets hardly any."""
-    used = (own / (own + 1) for own in counts)
+    used = (own / (own + 0.25) for own in counts)
     return sum(float((own.sum(dim=-1) - own.amax(dim=-1)).sum()) for own in used)
 
 

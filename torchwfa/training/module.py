@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
@@ -23,6 +24,7 @@ from torchwfa.planning.factored import FactoredDynamics
 from torchwfa.planning.filter import Filter
 from torchwfa.planning.solve import make_agent
 from torchwfa.spectral.offsets import fit_reward_offsets
+from torchwfa.training.counting import visits_of
 from torchwfa.training.datamodule import Batch, TrajectoryDataModule
 from torchwfa.training.losses import losses
 from torchwfa.training.settings import Settings
@@ -57,11 +59,13 @@ class FineTuner(pl.LightningModule):
         gamma: float,
         learning_rate: float,
         returns_weight: float,
+        visits: Sequence[Sequence[float]] | None = None,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
         self._names, self._episodes, self._missed = Names.checked(**names), episodes, missed
         self._learning_rate, self._returns_weight = learning_rate, returns_weight
+        self._visits = None if visits is None else np.array(visits)
         self.head = ValueHead(gamma)
         levels = torch.tensor(reward_levels, dtype=torch.float64)
         self._model, sizes = model, self._names.sizes if model == "tt" else [count_joint(self._names.sizes)]
@@ -98,7 +102,7 @@ class FineTuner(pl.LightningModule):
     @classmethod
     def _holding(cls, wfa: ProcessWFA, datamodule: TrajectoryDataModule, settings: Settings) -> FineTuner:
         default_rate = _LEARNING_RATE_AFTER_SEARCH if settings.searches else _LEARNING_RATES[settings.model]
-        alphabet, train, _ = seen_by(settings.model, datamodule._split)
+        alphabet, train, _ = seen = seen_by(settings.model, datamodule._split)
         # Plain Python values, so that checkpoints load without running code.
         module = cls(
             model=str(settings.model),
@@ -110,6 +114,10 @@ class FineTuner(pl.LightningModule):
             gamma=float(settings.gamma),
             learning_rate=float(default_rate if settings.learning_rate is None else settings.learning_rate),
             returns_weight=float(settings.returns_weight),
+            # Without a search, fine-tuning has yet to give the states their meaning.
+            visits=visits_of(wfa, seen).tolist()
+            if settings.searches and isinstance(wfa, StochasticWFA)
+            else None,
         )
         module.wfa.load_state_dict(wfa.state_dict())
         return module
@@ -121,7 +129,7 @@ class FineTuner(pl.LightningModule):
             dynamics = Dynamics.learned(self.wfa, self._names, self._episodes)
         else:
             dynamics = FactoredDynamics.learned(self.wfa, self._names, self._episodes, self._missed)
-        return make_agent(dynamics, self.head.gamma, planner, seconds, seed)
+        return make_agent(dynamics, self.head.gamma, planner, seconds, seed, visits=self._visits)
 
     def setup(self, stage: str) -> None:
         data = self._datamodule()

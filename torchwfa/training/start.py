@@ -17,14 +17,13 @@ from torchwfa.data.strings import Alphabet, Split
 from torchwfa.spectral.clustering import cluster_counts
 from torchwfa.spectral.offsets import fit_reward_offsets
 from torchwfa.spectral.start import signed_start, spectrum_of
+from torchwfa.training.growth import blurred
 from torchwfa.training.likelihood import Likelihood
-from torchwfa.training.search import ROOMY, blur, search_states
+from torchwfa.training.search import ROOMY, Search
 from torchwfa.training.settings import Settings
 
 log = logging.getLogger(__name__)
 
-# The search makes several passes for each merge, and gains little from more steps than this.
-_MAX_SEARCH_STEPS = 1_000_000
 _PRIOR_STEPS = 100_000
 # Up to this many, a table of whole observations is cheap, and holds any dependence between the sensors.
 _MOST_JOINT_OBSERVATIONS = 32
@@ -49,12 +48,12 @@ def seen_by(model: str, split: Split) -> Split:
 
 def initial_wfa(split: Split, settings: Settings) -> ProcessWFA:
     """The spectral solution, or random weights."""
-    alphabet, strings, _ = seen_by(settings.model, split)
+    alphabet, strings, _ = seen = seen_by(settings.model, split)
     given, rng = None if settings.searches else settings.num_states, np.random.default_rng(settings.seed)
     _check_size(alphabet, settings)
     likelihood = Likelihood(alphabet, strings.head(_PRIOR_STEPS))
     if settings.init == "random":
-        tables = blur(likelihood, likelihood.uninformed(given or ROOMY), 0.0, 1.0, settings.generator())
+        tables = blurred(likelihood, likelihood.uninformed(given or ROOMY), 0.0, 1.0, settings.generator())
         if settings.model == "signed":
             return _as_signed(tables, alphabet)
     else:
@@ -65,24 +64,22 @@ def initial_wfa(split: Split, settings: Settings) -> ProcessWFA:
         # The rank is a floor on the number of states. A search adds to it; otherwise, leave room.
         guess = spectrum.rank if settings.searches else max(ROOMY, spectrum.rank * 3 // 2)
         counts = cluster_counts(spectrum, given or guess, rng)
-        tables = blur(likelihood, likelihood.estimate(counts), 0.1, 0.5, settings.generator())
-    wfa = StochasticWFA.from_tables(tables, alphabet.factor_sizes, alphabet.reward_levels)
-    fit_reward_offsets(wfa, alphabet, strings)
-    return wfa
+        tables = blurred(likelihood, likelihood.estimate(counts), 0.1, 0.5, settings.generator())
+    return as_wfa(tables, seen, offsets=not settings.searches)
 
 
 def searched_wfa(wfa: ProcessWFA, split: Split, settings: Settings) -> ProcessWFA:
     """The automaton with its states chosen from the data, where the settings ask for that."""
-    if not (settings.searches and isinstance(wfa, StochasticWFA)):
+    if not settings.searches:
         return wfa
-    alphabet, strings, held_out = seen_by(settings.model, split)
-    likelihood = Likelihood(alphabet, strings.head(_MAX_SEARCH_STEPS))
-    with torch.no_grad():
-        start = wfa.tables()
-    with torch.enable_grad():
-        tables = search_states(likelihood, held_out, start, settings.num_states, settings.generator())
-    wfa = StochasticWFA.from_tables(tables, alphabet.factor_sizes, alphabet.reward_levels)
-    fit_reward_offsets(wfa, alphabet, strings)
+    seen = seen_by(settings.model, split)
+    return as_wfa(Search(seen, settings.num_states, settings.generator()).from_scratch(wfa), seen)
+
+
+def as_wfa(tables: Tables, seen: Split, *, offsets: bool = True) -> StochasticWFA:
+    wfa = StochasticWFA.from_tables(tables, seen.alphabet.factor_sizes, seen.alphabet.reward_levels)
+    if offsets:
+        fit_reward_offsets(wfa, seen.alphabet, seen.train)
     return wfa
 
 

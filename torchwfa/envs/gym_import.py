@@ -1,0 +1,141 @@
+"""Any Gymnasium environment, as one of ours."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from torchwfa.checks import check_count
+from torchwfa.data.trajectories import MAX_REWARD, MISSING
+from torchwfa.envs.environment import Environment, Episodes, Step
+from torchwfa.envs.spaces import Layout
+
+Source = Environment | str | Callable[[], gymnasium.Env] | gymnasium.Env
+"""One of ours; or a Gymnasium id, a function that makes a Gymnasium environment, or one already made."""
+
+COPIES = 64
+
+
+class SimulatorError(RuntimeError):
+    """The user's environment raised an exception, which is this one's cause."""
+
+
+@contextlib.contextmanager
+def opened(source: Source, copies: int = COPIES) -> Iterator[Environment]:
+    """The source as an Environment. Any copies that were made of it are closed at the end."""
+    check_count("copies", copies, most=4096)
+    if isinstance(source, Environment):
+        yield source
+    elif isinstance(source, gymnasium.Env):
+        yield _Copies(lambda: source, 1)
+    else:
+        with contextlib.ExitStack() as closing:
+            yield _Copies(lambda: closing.enter_context(_made(source)), copies)
+
+
+def made_by_id(name: str, **options: Any) -> gymnasium.Env:
+    try:
+        # `Layout` makes the checks that matter here, and names the step.
+        return gymnasium.make(name, **{"disable_env_checker": True} | options)
+    except (gymnasium.error.Error, ModuleNotFoundError, TypeError) as error:
+        raise ValueError(f"Gymnasium cannot make {name!r}: {error}") from error
+
+
+def _made(source: Any) -> gymnasium.Env:
+    env = made_by_id(source) if isinstance(source, str) else source() if callable(source) else source
+    if not isinstance(env, gymnasium.Env):
+        raise ValueError(
+            "expected a POMDP, a built-in environment, a Gymnasium id, or a function that makes one "
+            f"Gymnasium environment; got {type(env).__name__}"
+        )
+    return env
+
+
+class _Copies(Environment):
+    """Copies of one environment, stepped in turn. Each is seeded once, as Gymnasium intends."""
+
+    discount = None
+
+    def __init__(self, make: Callable[[], gymnasium.Env], copies: int) -> None:
+        self._make, self._copies, self._seeded = make, [make()], 0
+        self.layout = Layout(self._copies[0].observation_space, self._copies[0].action_space)
+        self._names, self.steps_taken = self.layout.names, 0
+        # A function may hand back the same environment every time.
+        if copies > 1 and (second := make()).unwrapped is not self._copies[0].unwrapped:
+            self._copies.append(second)
+        self._most_at_once = copies if len(self._copies) > 1 else 1
+
+    def _begin(self, batch_size: int, rng: np.random.Generator, averaged: bool) -> Episodes:
+        self._copies += [self._make() for _ in range(batch_size - len(self._copies))]
+        seeds = [None] * self._seeded + rng.integers(2**31, size=max(0, batch_size - self._seeded)).tolist()
+        self._seeded = len(seeds)
+        return _Episodes(self, self._copies[:batch_size], seeds)
+
+
+class _Episodes(Episodes):
+    def __init__(self, owner: _Copies, copies: list[gymnasium.Env], seeds: list[int | None]) -> None:
+        self._owner, self._copies, self._time = owner, copies, 0
+        self._ended = np.zeros(len(copies), dtype=bool)
+        self.truncated = self._ended.copy()
+        shown = [
+            self._call(partial(env.reset, seed=seed), 2)[0] for env, seed in zip(copies, seeds, strict=False)
+        ]
+        self.first = self._indices(shown)
+
+    def step(self, action: NDArray) -> Step:
+        running, values = np.flatnonzero(~self._ended), (action + self._owner.layout.first_action).tolist()
+        observation = np.full((len(action), *self._owner._names.observation_shape), MISSING, dtype=np.int32)
+        reward, terminated, shown = np.zeros(len(action)), np.zeros(len(action), dtype=bool), []
+        self._time += 1
+        for i in running.tolist():
+            self._owner.steps_taken += 1
+            seen, paid, terminated[i], self.truncated[i], _ = self._call(self._copies[i].step, 5, values[i])
+            reward[i] = self._checked_reward(paid)
+            shown.append(seen)
+        if shown:
+            observation[running] = self._indices(shown)
+        self._ended |= terminated | self.truncated
+        return Step(observation, reward, terminated)
+
+    def _call(self, method: Callable[..., Any], size: int, *arguments: Any) -> tuple:
+        try:
+            result = method(*arguments)
+        except Exception as error:
+            raise SimulatorError(f"{self._where()}: the environment raised {error!r}") from error
+        if not isinstance(result, tuple | list) or len(result) != size:
+            raise ValueError(
+                f"{self._where()}: Gymnasium's reset returns (observation, info), and step returns "
+                f"(observation, reward, terminated, truncated, info); got {result!r:.200}"
+            )
+        return tuple(result)
+
+    def _checked_reward(self, paid: Any) -> float:
+        try:
+            reward = float(paid)
+        except (TypeError, ValueError):
+            reward = math.nan
+        if not abs(reward) <= MAX_REWARD:
+            raise ValueError(
+                f"{self._where()}: the reward is {paid!r}, but must be a number within ±{MAX_REWARD:g}"
+            )
+        return reward
+
+    def _indices(self, shown: list[Any]) -> NDArray:
+        layout = self._owner.layout
+        if (indices := layout.indices(shown)) is None:
+            wrong = next(i for i, seen in enumerate(shown) if layout.indices([seen]) is None)
+            raise ValueError(
+                f"{self._where(len(shown) - 1 - wrong)}: the observation {shown[wrong]!r} is outside the "
+                f"declared space, {self._copies[0].observation_space}"
+            )
+        return indices.reshape(len(shown), *layout.names.observation_shape)
+
+    def _where(self, steps_ago: int = 0) -> str:
+        if not self._time:
+            return f"at a reset, after step {self._owner.steps_taken}"
+        return f"at step {self._owner.steps_taken - steps_ago} of the run (step {self._time} of its episode)"

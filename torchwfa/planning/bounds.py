@@ -1,0 +1,129 @@
+"""The two bounds on the optimal value, and the stores behind them."""
+
+import itertools
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchwfa.planning import backups, sawtooth
+from torchwfa.planning.backups import BLOCK
+from torchwfa.planning.dynamics import Dynamics
+from torchwfa.planning.greedy import plan_greedy
+from torchwfa.planning.informed import informed_values
+
+MAX_DEPTH = 500
+_MOST_VECTORS, _MOST_VECTOR_CELLS = 20_000, 2**23
+_MOST_POINTS, _MOST_POINT_ENTRIES = 50_000, 2**22
+
+
+class LowerBound:
+    """The values of plans. It begins with those that take one action and then act at random."""
+
+    def __init__(self, dynamics: Dynamics, gamma: float) -> None:
+        self.problem, self.scratch = _problem(dynamics, gamma), _scratch(dynamics)
+        self._greedy = values, actions = plan_greedy(dynamics, gamma)
+        count, k = values.shape
+        blocks = -(-(count + 2 * MAX_DEPTH + min(_MOST_VECTORS, _MOST_VECTOR_CELLS // k)) // BLOCK)
+        self.vectors = backups.Vectors(
+            np.zeros((blocks * BLOCK, k)), np.zeros((blocks, k, BLOCK), np.float32), values.mean(axis=0),
+            np.zeros(blocks * BLOCK, np.int64), np.zeros(blocks * BLOCK, bool), np.array([count]),
+        )  # fmt: skip
+        self.vectors.values[:count], self.vectors.actions[:count] = values, actions
+        self.keep(np.ones(count, dtype=bool))
+
+    def __len__(self) -> int:
+        return int(self.vectors.size[0])
+
+    @property
+    def work(self) -> float:
+        return float(self.scratch.work[0])
+
+    def at(self, state: NDArray) -> float:
+        return float((self.vectors.values[: len(self)] @ state).max())
+
+    def trial(self, start: NDArray, draws: NDArray, guide: NDArray | None, tolerance: float) -> float:
+        self.make_room()
+        guide = np.zeros((0, len(start))) if guide is None else guide
+        return backups.trial(self.problem, self.vectors, self.scratch, start, draws, guide, tolerance)
+
+    def make_room(self) -> None:
+        """If the store is nearly full, drop its older half, the unused vectors first."""
+        if len(self) + MAX_DEPTH > len(self.vectors.values):
+            order = np.argsort(self.vectors.used[: len(self)], kind="stable")
+            self.keep(np.argsort(order) >= len(self) // 2)
+
+    def keep(self, wanted: NDArray) -> None:
+        vectors, kept = self.vectors, np.flatnonzero(wanted[: len(self)])
+        for field in (vectors.values, vectors.actions, vectors.used):
+            field[: len(kept)] = field[kept]
+        vectors.size[0], blocks = len(kept), -(-len(kept) // BLOCK)
+        vectors.origin[:] = vectors.values[: len(kept)].mean(axis=0)
+        relative = vectors.values[: blocks * BLOCK] - vectors.origin
+        vectors.blocks[:blocks] = relative.reshape(blocks, BLOCK, -1).swapaxes(1, 2).clip(-1e30, 1e30)
+
+    def plans(self) -> tuple[NDArray, NDArray]:
+        """Newest first, so that the best-informed plan wins a tie; the first serve where no trial went."""
+        newest_first, (values, actions) = slice(len(self) - 1, None, -1), self._greedy
+        return (
+            np.concatenate([self.vectors.values[newest_first], values]),
+            np.concatenate([self.vectors.actions[newest_first], actions]),
+        )
+
+
+class UpperBound:
+    """What no policy can beat. It needs weights that are probabilities."""
+
+    def __init__(self, dynamics: Dynamics, lower: LowerBound) -> None:
+        self._lower, self._informed = lower, informed_values(dynamics, lower.problem.gamma)
+        self._sweep_work = dynamics.operators.nnz * (2 + dynamics.num_actions) + 5e4
+        self._corners, q = itertools.cycle(range(dynamics.num_states)), next(self._informed)
+        self._teeth = sawtooth.Teeth(
+            np.ascontiguousarray(q), q.max(axis=0), np.zeros(_MOST_POINTS + 1, np.uint32),
+            np.zeros(_MOST_POINT_ENTRIES, np.uint32), np.zeros(_MOST_POINT_ENTRIES), np.zeros(_MOST_POINTS),
+            np.array([0]), np.zeros(len(lower.scratch.mass) - 1),
+        )  # fmt: skip
+
+    @property
+    def informed(self) -> NDArray:
+        """[actions, k]: an optimist's value of each action."""
+        return self._teeth.informed
+
+    def at(self, state: NDArray) -> float:
+        return sawtooth.bound(self._teeth, state, self._lower.scratch.work)
+
+    def tighten(self, start: NDArray, tolerance: float) -> None:
+        """One step of the informed bound, until that has settled; and from then on, one trial."""
+        lower, teeth = self._lower, self._teeth
+        if (q := next(self._informed, None)) is not None:
+            teeth.informed[:], teeth.corners[:] = q, q.max(axis=0)
+            lower.scratch.work[0] += self._sweep_work
+            return
+        lower.make_room()
+        gap = (self.at(start) - lower.at(start)) / 2
+        sawtooth.trial(lower.problem, lower.vectors, teeth, lower.scratch, start, gap, tolerance)
+        sawtooth.tighten_corner(lower.problem, teeth, lower.scratch, next(self._corners))
+
+
+def _problem(dynamics: Dynamics, gamma: float) -> backups.Problem:
+    k, entries = dynamics.num_states, dynamics.operators.tocoo()
+    symbol, state = np.divmod(entries.row, k)
+    action, observation = np.divmod(symbol, dynamics.num_observations)
+    order = np.argsort(pair := action * k + state, kind="stable")
+    rows = np.searchsorted(pair[order], np.arange(dynamics.rewards.size + 1))
+    ceiling = max(float(dynamics.reward_range[1]), 0) / (1 - gamma) if dynamics.signed else math.inf
+    return backups.Problem(
+        rows.astype(np.uint32), observation[order].astype(np.uint32), entries.col[order].astype(np.uint32),
+        entries.data[order].astype(np.float64), np.ascontiguousarray(dynamics.rewards.T), dynamics.unit,
+        gamma, dynamics.negligible, ceiling,
+    )  # fmt: skip
+
+
+def _scratch(dynamics: Dynamics) -> backups.Scratch:
+    rows, k = dynamics.num_actions * dynamics.num_observations + 1, dynamics.num_states
+    return backups.Scratch(
+        states=np.zeros((rows, k)), reached=np.zeros(rows, bool), mass=np.zeros(rows),
+        live=np.zeros((rows, k), np.uint32), weights=np.zeros((rows, k), np.float32),
+        sizes=np.zeros(rows, np.int64), choice=np.zeros(rows, np.int64), score=np.zeros(rows, np.float32),
+        lanes=np.zeros(BLOCK, np.float32), path=np.zeros((MAX_DEPTH, k)), work=np.zeros(1),
+    )  # fmt: skip
