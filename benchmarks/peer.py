@@ -58,8 +58,9 @@ def main() -> None:
         reached.append(own[:, 0].mean() >= theirs[:, 0].mean() - 2 * noise)
         quick.append((ratio := theirs[:, 2].mean() / own[:, 2].mean()) >= 20)
         row(
-            task.name, listed(theirs[:, 0], ".3g"), listed(own[:, 0], ".3g"), "yes" if reached[-1] else "**no**",
-            f"{theirs[:, 2].mean():.0f}", f"{own[:, 2].mean():.1f}", f"{ratio:.0f}",
+            task.name, listed(theirs[:, 0], ".3g"), listed(own[:, 0], ".3g"),
+            "yes" if reached[-1] else "**no**", f"{theirs[:, 2].mean():.0f}", f"{own[:, 2].mean():.1f}",
+            f"{ratio:.0f}",
         )  # fmt: skip
     conclude(
         {

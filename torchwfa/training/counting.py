@@ -61,21 +61,25 @@ class Corpus:
             with ThreadPoolExecutor(torch.get_num_threads()) as pool:
                 results = list(pool.map(sweep_part, parts))
         log_likelihoods, rows_read, sums = zip(*results, strict=True)
-        totals = (torch.from_numpy(sum(own[1:], own[0])) for own in zip(*sums, strict=True))
+        totals = posterior.Sums(*(sum(own[1:], own[0]) for own in zip(*sums, strict=True)))
         step_work = (10 + width / 8) * (3 + self._rows_of.shape[1]) / (2 - counting)
         work = (
             sum(rows_read) * (1 + width / 80) + (steps + 2 * len(text.lengths)) * step_work + 10 * cells + 5e5
         )
-        return Sweep(sum(log_likelihoods), _counts(tables, model, *totals), work)
+        return Sweep(sum(log_likelihoods), _counts(tables, model, totals), work)
 
     def _model(self, tables: Tables) -> posterior.Model:
-        moves = tables.moves()
-        emission = tables.untied().emission
-        goes_on = emission[..., :-1].sum(dim=3, keepdim=True)
-        first = torch.nn.functional.pad(tables.first, (0, 2), value=1)[:, None]
-        shown = torch.cat([torch.cat([emission, goes_on], dim=3), first], dim=1).mT.flatten(0, 2)
-        padded = map(_padded, (tables.start, moves, moves.mT, shown))
-        return posterior.Model._make([*padded, self._move_of, self._rows_of])
+        """In numpy, whose small operations are the quicker: most sweeps are of a small batch."""
+        start, first, transition, emission = (table.detach().numpy() for table in tables)
+        (num_actions, k, _), (num_factors, _, values) = transition.shape, first.shape
+        by_level = transition.reshape(num_actions, k, -1, k)
+        shown = np.ones((num_factors, num_actions + 1, values + 2, k), dtype=np.float32)
+        shown[:, :-1, :-1], shown[:, -1, :-2] = emission.mT, first.mT
+        shown[:, :-1, -1] = emission[..., :-1].sum(axis=3)
+        moves, moves_back = (_padded(by_level.transpose(axes), k) for axes in ((0, 2, 1, 3), (0, 2, 3, 1)))
+        return posterior.Model(
+            _padded(start), moves, moves_back, _padded(shown), self._move_of, self._rows_of
+        )
 
 
 def _cut(text: posterior.Text, rows: slice) -> posterior.Text:
@@ -100,28 +104,23 @@ def _rows(alphabet: Alphabet, action: Tensor | int, readings: Tensor) -> NDArray
     return (table * (alphabet.boundary + 2) + readings).int().contiguous().numpy()
 
 
-def _counts(
-    tables: Tables, model: posterior.Model, starts: Tensor, moves_back: Tensor, shown: Tensor
-) -> Tables:
+def _counts(tables: Tables, model: posterior.Model, sums: posterior.Sums) -> Tables:
     k, (num_factors, num_actions, _, values) = tables.num_states, tables.untied().emission.shape
-    moves = (moves_back * torch.from_numpy(model.moves_back))[..., :k].unflatten(0, (num_actions, -1))
-    seen = shown[:, :k].unflatten(0, (num_factors, num_actions + 1, values + 1)).mT
+    moves = (sums.moves_back * model.moves_back)[..., :k].reshape(num_actions, -1, k)
+    seen, shown = (own[:, :k].reshape(num_factors, -1, values + 1, k) for own in (sums.shown, model.shown))
     # A missing reading was one of the real ones.
-    real, emission = tables.emission[..., :-1], seen[:, :-1, :, :-1].clone()
-    emission[..., :-1] += seen[:, :-1, :, -1:] * real / real.sum(dim=3, keepdim=True)
-    return Tables(
-        starts[:, :k],
-        seen[:, -1, :, :-2],
-        moves.permute(0, 3, 1, 2).flatten(2),
-        emission.sum_to_size(tables.emission.shape),
-    )
+    seen[:, :-1, :-2] += seen[:, :-1, -1:] * shown[:, :-1, :-2] / shown[:, :-1, -1:]
+    emission = seen[:, :-1, :-1].sum(axis=1, keepdims=True) if tables.tied else seen[:, :-1, :-1]
+    counts = sums.starts[:, :k], seen[:, -1, :-2].mT, moves.mT, emission.mT
+    return Tables(*(torch.from_numpy(np.ascontiguousarray(own)) for own in counts))
 
 
-def _padded(table: Tensor) -> NDArray:
+def _padded(table: NDArray, *rows: int) -> NDArray:
+    """[…, k] → [−1, *rows, width]"""
     k = table.shape[-1]
     padded = _aligned((*table.shape[:-1], -(-k // posterior.LANES) * posterior.LANES))
-    torch.clamp(table.float(), min=LEAST_PROBABILITY, out=torch.from_numpy(padded)[..., :k])
-    return padded
+    np.maximum(table, LEAST_PROBABILITY, out=padded[..., :k])
+    return padded.reshape(-1, *rows, padded.shape[-1])
 
 
 def _aligned(shape: tuple[int, ...]) -> NDArray:
