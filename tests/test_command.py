@@ -4,6 +4,7 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -100,6 +101,15 @@ def test_a_gymnasium_id_with_options(command):
     )
     assert metrics["return_mean"] == pytest.approx(0.95**5)
     assert metrics["random_return"] < 0.1
+
+
+def test_ctrl_c_during_evaluation_says_what_is_kept(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(torchwfa, "evaluate", mock.Mock(side_effect=KeyboardInterrupt), raising=False)
+    with pytest.raises(SystemExit, match="130"):
+        command("experiment=uqf", "data.steps=1000")
+    (log,) = tmp_path.rglob("log.csv")
+    assert str(log.parent) in capsys.readouterr().err
+    assert torchwfa.load(log.with_name("agent.pt")).actions == torchwfa.read_log(log).actions
 
 
 def test_a_sweep(command):

@@ -14,7 +14,8 @@ from torchwfa.planning.product import ProductWFA
 
 @pytest.fixture(scope="module")
 def controller(tiger_agent):
-    return fit_controller(tiger_agent, 5)
+    with torch.inference_mode():
+        return fit_controller(tiger_agent, 5)
 
 
 def iterated_values(pomdp, acting, moving):

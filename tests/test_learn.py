@@ -8,12 +8,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import Echo, Lock
+from toys import Echo, Lock, Scripted
 
 import torchwfa
 from torchwfa import Trajectories
 from torchwfa.automata.tables import Tables
-from torchwfa.envs.recorder import Recorder
+from torchwfa.envs.gym_import import opened
+from torchwfa.envs.recorder import Behaviour, Recorder
 from torchwfa.formats.log import write_log
 from torchwfa.planning.agent import Round
 from torchwfa.planning.exploration import Following, routes
@@ -80,9 +81,9 @@ def test_logged_probabilities_are_those_of_the_actions(tiger_agent):
 
 @given(st.integers(400, 10**7), st.none() | st.just(1))
 def test_every_round_has_steps_and_some_are_left_to_measure(steps, rounds):
-    ends = round_ends(steps, rounds, 200)
+    ends = round_ends(steps, rounds, 200, 100)
     assert (np.diff([0, *ends]) >= 200).all()
-    assert 0.9 * steps < ends[-1] < steps
+    assert 0.8 * steps <= ends[-1] < steps
 
 
 @pytest.mark.parametrize(
@@ -123,6 +124,32 @@ def test_a_run_that_stops_keeps_its_work_and_says_where(error, raised, at, has_a
     assert (
         not has_agent or torchwfa.evaluate(torchwfa.load(tmp_path / "agent.pt"), Echo, episodes=50).mean > 0.8
     )
+
+
+@pytest.mark.filterwarnings("ignore:closing the environment raised")
+@pytest.mark.parametrize("taken", ["folder/agent.pt", "folder"])
+def test_keeping_overwrites_nothing_and_outlasts_a_dead_simulator(taken, tmp_path, monkeypatch):
+    class Dead(Scripted):
+        def close(self):
+            raise OSError("gone")
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / taken).parent.mkdir(exist_ok=True)
+    (tmp_path / taken).write_text("mine")
+    with pytest.raises(ValueError, match=r"reward is nan.*kept in") as stop:
+        torchwfa.learn(lambda: Dead(script={3: (0, np.nan, False, False, {})}), folder=tmp_path / "folder")
+    assert str(*tmp_path.rglob("torchwfa-*/log.csv")) in str(stop.value)
+    assert (tmp_path / taken).read_text() == "mine"
+
+
+def test_a_policy_that_lasts_longer_than_the_last_is_still_measured():
+    rng = np.random.default_rng(0)
+    with opened(lambda: Scripted(script={2: (0, 0, True, False, {})})) as world:
+        recorder = Recorder(world, 100, rng)
+        recorder.run(Behaviour(2, rng), 1000)
+        for copy in world._copies:
+            copy.script = {2: (0, 1, False, False, {})}
+        assert recorder.run(Behaviour(2, rng), 1000).tolist() == [1] * 10
 
 
 def test_a_kept_log_reads_back_whole_and_holds_no_formula(tmp_path):

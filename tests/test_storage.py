@@ -36,6 +36,20 @@ def test_files_of_format_version_1_still_open(model):
         assert torchwfa.evaluate(agent, env).mean > 18.5
 
 
+def test_files_of_format_version_2_still_open():
+    folder = STORED.with_name("format-2")
+    solved, learned, controller = (
+        torchwfa.load(folder / f"{name}.pt") for name in ("solved", "learned", "controller")
+    )
+    planned = torchwfa.FineTuner.load_from_checkpoint(
+        folder / "stochastic.ckpt", weights_only=True
+    ).to_agent()
+    assert solved.bounds == pytest.approx([19.3714] * 2, abs=0.01)
+    assert (len(learned.curve), controller.num_nodes) == (3, 5)
+    for agent in (solved, learned, controller, planned):
+        assert torchwfa.evaluate(agent, torchwfa.tiger()).mean > 18.5
+
+
 def test_an_automatons_weights_of_format_version_1_still_open():
     wfa = torchwfa.WFA(2, 1)
     wfa.load_state_dict({"beta": torch.ones(1), "B": torch.tensor([[[2.0]], [[3.0]]]), "tau": torch.ones(1)})

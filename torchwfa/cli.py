@@ -22,6 +22,7 @@ from torchwfa.checks import check_choice, check_count
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.envs.environment import Environment
 from torchwfa.envs.gym_import import SimulatorError, made_by_id, opened
+from torchwfa.formats.log import write_log
 from torchwfa.formats.tokens import read_text
 from torchwfa.planning.agent import Agent
 from torchwfa.planning.distillation import MAX_PAIRS
@@ -52,7 +53,7 @@ def main() -> None:
             raise
         sys.exit(f"error: {error}")
     except KeyboardInterrupt as interrupt:
-        print(interrupt, file=sys.stderr)
+        print(str(interrupt) or "interrupted", file=sys.stderr)
         sys.exit(130)
 
 
@@ -75,17 +76,23 @@ def run(cfg: DictConfig) -> float:
         agent, data, metrics = _learn(cfg, env, settings, rounds, folder)
     agent.save(folder / "agent.pt")
     metrics |= {"states": agent.num_states, "steps": data.num_steps, "gamma": agent.gamma}
-    metrics |= _worth(cfg, agent, data, env)
     try:
+        metrics |= _worth(cfg, agent, data, env)
         if cfg.controller.nodes is not None:
             controller = torchwfa.fit_controller(agent, cfg.controller.nodes, seed=cfg.seed)
             controller.save(folder / "controller.pt")
             _write(folder / "controller.txt", str(controller))
             metrics["controller"] = {"nodes": controller.num_nodes} | _worth(cfg, controller, data, env)
+    except KeyboardInterrupt:
+        if cfg.env.name != "log":
+            write_log(data, folder / "log.csv")
+        raise KeyboardInterrupt(
+            f"interrupted. The agent, and any steps collected, are kept in {folder}"
+        ) from None
     finally:
         metrics["total_seconds"] = time.perf_counter() - began
         _write(folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False))
-        print(summary(metrics, folder))
+    print(summary(metrics, folder))
     return metrics["return_mean" if "return_mean" in metrics else "model_value"]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -35,7 +36,7 @@ def opened(source: Source, copies: int = COPIES) -> Iterator[Environment]:
         yield _Copies(lambda: source, 1)
     else:
         with contextlib.ExitStack() as closing:
-            yield _Copies(lambda: closing.enter_context(_made(source)), copies)
+            yield _Copies(lambda: closing.enter_context(_closed_after(_made(source))), copies)
 
 
 def made_by_id(name: str, **options: Any) -> gymnasium.Env:
@@ -44,6 +45,17 @@ def made_by_id(name: str, **options: Any) -> gymnasium.Env:
         return gymnasium.make(name, **{"disable_env_checker": True} | options)
     except (gymnasium.error.Error, ModuleNotFoundError, TypeError) as error:
         raise ValueError(f"Gymnasium cannot make {name!r}: {error}") from error
+
+
+@contextlib.contextmanager
+def _closed_after(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    try:
+        yield env
+    finally:
+        try:
+            env.close()
+        except Exception as error:  # it must not cost the result, or hide an earlier error
+            warnings.warn(f"closing the environment raised {error!r}", stacklevel=1)
 
 
 def _made(source: Any) -> gymnasium.Env:

@@ -50,7 +50,6 @@ class Recorder:
     def __init__(self, env: Environment, episode_length: int, rng: np.random.Generator) -> None:
         self._env, self._rng, self._length = env, rng, check_count("episode_length", episode_length)
         self._waves: list[_Wave] = []
-        self._longest = 0
 
     @property
     def num_steps(self) -> int:
@@ -58,15 +57,15 @@ class Recorder:
 
     def run(self, behaviour: Behaviour, steps: int, gamma: float = 1.0) -> NDArray:
         """Take exactly this many steps. Gives the return of each episode that had its full time."""
-        returns = [np.empty(0)]
+        returns, longest = [np.empty(0)], 0
         while steps:
             # So few side by side that the steps should not run out before they end.
-            longest = min(self._length, 2 * self._longest or self._length)
-            count = max(1, min(self._env._most_at_once, min(steps, _STEPS_AT_ONCE) // longest))
+            expected = min(self._length, 2 * longest or self._length)
+            count = max(1, min(self._env._most_at_once, min(steps, _STEPS_AT_ONCE) // expected))
             reward, finished = self._run_wave(behaviour, count, steps)
             if finished:
                 returns.append(reward @ gamma ** np.arange(reward.shape[1]))
-            self._longest = max(self._longest, reward.shape[1])
+            longest = max(longest, reward.shape[1])
             steps -= len(self._waves[-1].action)
         return np.concatenate(returns)
 

@@ -11,6 +11,8 @@ from torchwfa.kernels.simd import above, load, store
 compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"}, _nrt=False)
 
 BLOCK = 64
+SPELL = 3e7
+"""After this much work, compiled code heads back to its caller, which has a time to keep to."""
 # Entries this small, next to a state's mass, are skipped while *choosing*; values are computed in full.
 _SMALL = 1e-5
 
@@ -55,20 +57,14 @@ class Scratch(NamedTuple):
 
 
 @compiled
-def trial(
-    problem: Problem,
-    vectors: Vectors,
-    scratch: Scratch,
-    start: NDArray,
-    draws: NDArray,
-    guide: NDArray,
-    tolerance: float,
-) -> float:
-    """Walk from `start` [k], then back up each state met, last first. Returns their discounted gain.
+def walk(
+    problem: Problem, vectors: Vectors, scratch: Scratch, start: NDArray, draws: NDArray, guide: NDArray
+) -> int:
+    """Fill the path with the states met from `start` [k], and return their number.
 
     draws: [depth, 2]. A first number below 1 forces that fraction of the actions; the second, in [0, 1),
     draws the observation. Other actions are the plans' own, or the best by `guide` [actions, k] if that has
-    rows. There must be room for `depth` more vectors.
+    rows.
     """
     num_actions, own = len(problem.rewards), len(scratch.mass) - 1
     path, depth, width = scratch.path, 1, own // num_actions
@@ -92,10 +88,22 @@ def trial(
             break
         scale(path[depth], scratch.states[symbol], 1 / scratch.mass[symbol])
         depth += 1
-    gain = 0.0
-    for t in range(depth - 1, -1, -1):
-        gain = backup(problem, vectors, scratch, path[t], tolerance) + problem.gamma * gain
-    return gain
+    return depth
+
+
+@compiled
+def retrace(
+    problem: Problem, vectors: Vectors, scratch: Scratch, depth: int, gain: float, tolerance: float
+) -> tuple[int, float]:
+    """Back up the path's first `depth` states, last first, for one spell of work.
+
+    Returns how many are left, and the discounted gain so far. There must be room for as many more vectors.
+    """
+    limit = scratch.work[0] + SPELL
+    while depth and scratch.work[0] < limit:
+        depth -= 1
+        gain = backup(problem, vectors, scratch, scratch.path[depth], tolerance) + problem.gamma * gain
+    return depth, gain
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Generator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,10 +43,18 @@ class LowerBound:
     def at(self, state: NDArray) -> float:
         return float((self.vectors.values[: len(self)] @ state).max())
 
-    def trial(self, start: NDArray, draws: NDArray, guide: NDArray | None, tolerance: float) -> float:
+    def trial(
+        self, start: NDArray, draws: NDArray, guide: NDArray | None, tolerance: float
+    ) -> Generator[None, None, float]:
+        """Walk, and back up the states met, pausing now and then. Returns their discounted gain."""
         self.make_room()
+        parts = self.problem, self.vectors, self.scratch
         guide = np.zeros((0, len(start))) if guide is None else guide
-        return backups.trial(self.problem, self.vectors, self.scratch, start, draws, guide, tolerance)
+        depth, gain = backups.walk(*parts, start, draws, guide), 0.0
+        while depth:
+            depth, gain = backups.retrace(*parts, depth, gain, tolerance)
+            yield
+        return gain
 
     def make_room(self) -> None:
         """If the store is nearly full, drop its older half, the unused vectors first."""

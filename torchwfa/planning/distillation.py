@@ -53,6 +53,7 @@ class _Process(NamedTuple):
         return self.values(acting.to(self.rewards.dtype), moving.to(self.rewards.dtype))
 
 
+@torch.inference_mode(False)
 def fit_controller(agent: Agent, nodes: int, *, seed: int = 0) -> Controller:
     """A finite-state controller with at most this many nodes, trained on the agent's own automaton.
 

@@ -92,11 +92,10 @@ class _Planner:
             lower.vectors.used[:] = False
             for exploration, guided in itertools.islice(itertools.cycle(_EXPLORATION), trials):
                 before, guide = lower.work, self._upper.informed if guided and self._upper else None
-                gain += lower.trial(
+                gain += yield from lower.trial(
                     self._start(), self._draws(exploration), guide, (1 - self._gamma) * tolerance
                 )
                 owed += (lower.work - before) * share / (1 - share)
-                yield
                 while owed > 0 and self._upper is not None:
                     before = lower.work
                     self._upper.tighten(self._start(), (1 - self._gamma) * _FINEST_GAIN * scale)

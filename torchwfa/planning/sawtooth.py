@@ -8,10 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchwfa.planning.backups import Problem, Scratch, Vectors, backup, choose, compiled, dot, expand, scale
-
-# A trial turns back after this much work, so that the caller can keep to its time.
-_LONGEST_DESCENT = 5e7
+from torchwfa.planning.backups import (
+    SPELL,
+    Problem,
+    Scratch,
+    Vectors,
+    backup,
+    choose,
+    compiled,
+    dot,
+    expand,
+    scale,
+)
 
 
 class Teeth(NamedTuple):
@@ -51,7 +59,7 @@ def trial(
     """
     path, depth, width = scratch.path, 1, len(teeth.bounds) // len(problem.rewards)
     scale(path[0], start, 1.0)
-    limit = scratch.work[0] + _LONGEST_DESCENT
+    limit = scratch.work[0] + SPELL
     while depth < len(path) and scratch.work[0] < limit:
         action, gap = _tighten(problem, teeth, scratch, path[depth - 1]), gap / problem.gamma
         choose(problem, vectors, scratch, action * width, (action + 1) * width)

@@ -82,7 +82,7 @@ class Interaction:
         check_cells("the log's readings", steps, len(env._names.sizes))
         if episode_length is None:
             episode_length = max(100, round(5 / (1 - settings.gamma)))
-        self._ends = round_ends(self._steps, rounds, least)
+        self._ends = round_ends(self._steps, rounds, least, check_count("episode_length", episode_length))
         self._settings, self._model = settings, GrowingModel(settings)
         self._rng = np.random.default_rng([settings.seed, 1])
         self._uniform = Behaviour(len(env.actions), self._rng)
@@ -156,15 +156,20 @@ class Interaction:
 
     def _keep(self, folder: PathLike | None) -> str:
         """Save what there is, and say where."""
-        try:
-            folder = Path(tempfile.mkdtemp(prefix="torchwfa-") if folder is None else folder).resolve()
-            if self._agents:
-                self._best().save(folder / "agent.pt")
-            write_log(self.recorder.trajectories(), folder / "log.csv")
-        except OSError as error:
-            return f"The work so far could not be kept: {error}"
-        agent = f"the best agent in {folder / 'agent.pt'}" if self._agents else "there is no agent yet"
-        return f"The {self.recorder.num_steps:,} steps so far are kept in {folder / 'log.csv'}, and {agent}"
+        for wanted in (folder, None):
+            try:
+                return self._keep_in(_free_folder(wanted))
+            except OSError as error:
+                fault = error
+        return f"The work so far could not be kept: {fault}"
+
+    def _keep_in(self, folder: Path) -> str:
+        agent, steps = "there is no agent yet", folder / "log.csv"
+        if self._agents:
+            self._best().save(folder / "agent.pt")
+            agent = f"the best agent in {folder / 'agent.pt'}"
+        write_log(self.recorder.trajectories(), steps)
+        return f"The {self.recorder.num_steps:,} steps so far are kept in {steps}, and {agent}"
 
     @contextmanager
     def _timing(self, stage: str) -> Iterator[None]:
@@ -173,9 +178,16 @@ class Interaction:
         self._seconds[stage] += time.perf_counter() - began
 
 
-def round_ends(steps: int, rounds: int | None, least: int) -> list[int]:
+def _free_folder(wanted: PathLike | None) -> Path:
+    """That folder, unless that would overwrite something; then a new one inside it."""
+    if wanted is None or any(Path(wanted, name).exists() for name in ("agent.pt", "log.csv")):
+        wanted = tempfile.mkdtemp(prefix="torchwfa-", dir=wanted)
+    return Path(wanted).resolve()
+
+
+def round_ends(steps: int, rounds: int | None, least: int, episode_length: int) -> list[int]:
     """How many steps each round fits to. Rounds lengthen, so that the better policies gather more."""
-    fitted = steps - round(_LAST_MEASURE * steps)
+    fitted = steps - max(round(_LAST_MEASURE * steps), min(2 * episode_length, steps // 5))
     if rounds is None:
         rounds = min(max(round(2.5 * math.log10(steps) - 7.25), 2), 10, fitted // least)
     check_count("rounds", rounds, most=fitted // least)

@@ -26,7 +26,7 @@ class GrowingModel:
             )
         self._settings, self._generator = settings, settings.generator()
         self._last: tuple[Tables, Tensor] | None = None
-        self.init_seconds = 0.0
+        self._overspent = self.init_seconds = 0.0
 
     def refit(self, data: Trajectories, *, final: bool) -> tuple[FactoredDynamics, NDArray]:
         """The process, and the visits [k, actions] behind it. `data` extends that of the last call."""
@@ -39,8 +39,8 @@ class GrowingModel:
             self.init_seconds = time.perf_counter() - began
             tables = search.from_scratch(start)
         else:
-            tables = search.onward(with_levels(*self._last, levels), final=final)
-        self._last = tables, levels
+            tables = search.onward(with_levels(*self._last, levels), self._overspent, final=final)
+        self._last, self._overspent = (tables, levels), search.overspent
         if final and settings.max_epochs:
             wfa = _fine_tuned(as_wfa(tables, seen), data, settings)
         else:

@@ -50,12 +50,18 @@ class Search:
             best = free
         return self._finished(self._grown(best, tries=2, budget=self._budget), _EM_STEPS_AT_END)
 
-    def onward(self, tables: Tables, *, final: bool) -> Tables:
-        """From the result of a search on part of this data."""
+    def onward(self, tables: Tables, overspent: float, *, final: bool) -> Tables:
+        """From the result of a search on part of this data, and what that search has `overspent`."""
+        self._likelihood.work = overspent
         start = settled(self._likelihood, blurred(self._likelihood, tables, 0.002, 0.0, self._generator), 6)
         return self._finished(
             self._grown(start, tries=1, budget=self._budget / 3), _EM_STEPS_AT_END if final else 1
         )
+
+    @property
+    def overspent(self) -> float:
+        """One try at growing a large automaton can cost several rounds' work, which they then go without."""
+        return max(0.0, self._likelihood.work - self._budget / 2)
 
     def with_held_out(self, tables: Tables) -> Tables:
         """One last EM step, which also learns from the held-out strings."""
