@@ -3,11 +3,11 @@
 import time
 from statistics import mean
 
-from common import EVALUATION_EPISODES, conclude, header, listed, parser, problems, references, row
+from common import conclude, header, listed, parser, problems, references, row
 
 import torchwfa
 
-SECONDS = 10
+SECONDS, EPISODES = 10, 2000
 # The references are printed to six figures.
 ROUNDING = 1e-5
 
@@ -29,8 +29,7 @@ def main() -> None:
             (lower, upper), slack = agent.bounds, ROUNDING * abs(high)
             enclosed.append(lower <= high + slack and upper >= low - slack)
             if name in scored:
-                episodes = EVALUATION_EPISODES // (1 + agent.num_states // 200)
-                values.append(torchwfa.evaluate(agent, pomdp, episodes=episodes, seed=1000 + seed).mean)
+                values.append(torchwfa.evaluate(agent, pomdp, episodes=EPISODES, seed=1000 + seed).mean)
         own = [scored[name].score(value) for value in values]
         scores, times = scores + own, times + seconds
         row(

@@ -63,8 +63,8 @@ def run(cfg: DictConfig) -> float:
     began = time.perf_counter()
     for key in sorted(OmegaConf.missing_keys(cfg)):
         raise ValueError(f"{key} is needed: add {key}=... to the command")
-    if cfg.controller.nodes is not None:
-        check_count("controller.nodes", cfg.controller.nodes, most=MAX_PAIRS)
+    if (nodes := OmegaConf.select(cfg, "controller.nodes")) is not None:
+        check_count("controller.nodes", nodes, most=MAX_PAIRS)
     folder, env = Path(HydraConfig.get().runtime.output_dir), _environment(cfg.env)
     settings, rounds = _settings(cfg, env), _rounds(cfg)
     if env is not None:
@@ -78,17 +78,15 @@ def run(cfg: DictConfig) -> float:
     metrics |= {"states": agent.num_states, "steps": data.num_steps, "gamma": agent.gamma}
     try:
         metrics |= _worth(cfg, agent, data, env)
-        if cfg.controller.nodes is not None:
-            controller = torchwfa.fit_controller(agent, cfg.controller.nodes, seed=cfg.seed)
+        if nodes is not None:
+            controller = torchwfa.fit_controller(agent, nodes, seed=cfg.seed)
             controller.save(folder / "controller.pt")
             _write(folder / "controller.txt", str(controller))
             metrics["controller"] = {"nodes": controller.num_nodes} | _worth(cfg, controller, data, env)
     except KeyboardInterrupt:
         if cfg.env.name != "log":
             write_log(data, folder / "log.csv")
-        raise KeyboardInterrupt(
-            f"interrupted. The agent, and any steps collected, are kept in {folder}"
-        ) from None
+        raise KeyboardInterrupt(f"interrupted. The agent and its steps are kept in {folder}") from None
     finally:
         metrics["total_seconds"] = time.perf_counter() - began
         _write(folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False))
@@ -114,7 +112,8 @@ def _learn(
     cfg: DictConfig, env: Environment | None, settings: Settings, rounds: int | None, folder: Path
 ) -> tuple[Agent, Trajectories, Metrics]:
     def make() -> gymnasium.Env:
-        return made_by_id(str(cfg.env.id), **OmegaConf.to_container(cfg.env.options, resolve=True))  # type: ignore[arg-type]
+        options: Any = OmegaConf.to_container(cfg.env.options, resolve=True)
+        return made_by_id(str(cfg.env.id), **options)
 
     with opened(env or make, cfg.env.get("copies", 1)) as environment:
         steps, length = _whole(cfg.data.steps), _whole(cfg.data.episode_length)
@@ -156,7 +155,7 @@ def _environment(env: DictConfig) -> Environment | None:
 
 def _rounds(cfg: DictConfig) -> int | None:
     """None, to choose them from the steps."""
-    given = cfg.data.rounds
+    given = cfg.data.get("rounds")
     if given is None:
         return None if cfg.env.name == "gym" else 1
     if cfg.env.name == "log" and given != 1:

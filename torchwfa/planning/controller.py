@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections import defaultdict
 from typing import Any
 
@@ -59,12 +60,10 @@ class Controller(Agent):
         node, belief = self.node(state), super().update(state[:, :-1], action, observation)
         readings = self._readings(observation, len(state))
         joint = torch.from_numpy(np.ravel_multi_index(tuple(readings.T), self._names.sizes, mode="clip"))
-        planned = (torch.as_tensor(action).cpu() == self.node_actions[node]) & torch.from_numpy(
-            readings.min(axis=1) >= 0
-        )
-        return torch.column_stack(
-            [belief, self.successors[node, joint].where(planned, self._best(belief)[1])]
-        )
+        as_planned = torch.as_tensor(action).cpu() == self.node_actions[node]
+        as_planned &= torch.from_numpy(readings.min(axis=1) >= 0)
+        following = self.successors[node, joint].where(as_planned, self._best(belief)[1])
+        return torch.column_stack([belief, following])
 
     def value(self, state: Tensor) -> Tensor:
         return (self._vectors[self.node(state)] * state[:, :-1]).sum(dim=1)
@@ -74,20 +73,13 @@ class Controller(Agent):
 
     def __str__(self) -> str:
         every = np.column_stack(np.unravel_index(np.arange(self.successors.shape[1]), self._names.sizes))
-        firsts = self.node(
-            self.reset(len(every), torch.from_numpy(every.reshape(-1, *self._names.observation_shape)))
-        )
-        opening = f"start: {self._arrows(firsts.tolist(), int(self.node(self.reset())))}"
-        width = max(map(len, self.actions))
-        return "\n".join(
-            [opening]
-            + [
-                f"{node:>5}: {self.actions[action]:<{width}}  {self._arrows(row, max(row, key=row.count))}"
-                for node, (action, row) in enumerate(
-                    zip(self.node_actions.tolist(), self.successors.tolist(), strict=True)
-                )
-            ]
-        )
+        shown = torch.from_numpy(every.reshape(-1, *self._names.observation_shape))
+        firsts, width = self.node(self.reset(len(shown), shown)).tolist(), max(map(len, self.actions))
+        lines = [f"start: {self._arrows(firsts, int(self.node(self.reset())))}"]
+        for node, row in enumerate(self.successors.tolist()):
+            action = self.actions[int(self.node_actions[node])]
+            lines.append(f"{node:>5}: {action:<{width}}  {self._arrows(row, statistics.mode(row))}")
+        return "\n".join(lines)
 
     def _arrows(self, targets: list[int], usual: int) -> str:
         """Where each observation leads; those that lead to the usual node go unnamed."""

@@ -63,18 +63,14 @@ def fit_controller(agent: Agent, nodes: int, *, seed: int = 0) -> Controller:
     # Single precision is twice as quick, and is enough to climb by unless the horizon is very long.
     rough = _Process(agent.gamma, *(x.float() for x in process[1:])) if agent.gamma <= 0.99 else process
     tours, found = _tours(agent, process, rng), []
-    for _ in range(
-        np.clip((_PAIRS_FOR_ONE_START / (nodes * agent.num_states)) ** 2, 1, _MOST_STARTS).astype(int)
-    ):
+    starts = int(np.clip((_PAIRS_FOR_ONE_START / (nodes * agent.num_states)) ** 2, 1, _MOST_STARTS))
+    for _ in range(starts):
         acting, moving = _climbed(rough, *_imitation(tours, nodes, process, rng))
         found.append((acting.argmax(dim=1), moving.argmax(dim=2)))
-    actions, successors = _tidied(
-        process, *max(found, key=lambda own: float(process.worth(process.exact(*own))))
-    )
+    best = max(found, key=lambda own: float(process.worth(process.exact(*own))))
+    actions, successors = _tidied(process, *best)
     values = process.exact(actions, successors)
-    log.info(
-        "A controller of %d nodes, which the automaton values at %.4g", len(values), process.worth(values)
-    )
+    log.info("A controller of %d nodes, valued at %.4g", len(values), process.worth(values))
     return Controller(agent._dynamics, agent.gamma, values.numpy(), actions.numpy(), successors.numpy())
 
 

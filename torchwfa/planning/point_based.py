@@ -15,17 +15,9 @@ from torchwfa.planning.bounds import MAX_DEPTH, LowerBound, UpperBound
 from torchwfa.planning.dynamics import Dynamics
 
 # Trials take turns at these chances of a random action: to refine the policy, and to find a better one.
-# The marked ones follow the upper bound, which knows the way to a distant reward from the first.
-_EXPLORATION = (
-    (0, True),
-    (0, False),
-    (0.1, False),
-    (0.3, False),
-    (0.1, True),
-    (0.03, False),
-    (1, False),
-    (0.1, False),
-)
+_EXPLORATION = (0.0, 0.0, 0.1, 0.3, 0.1, 0.03, 1.0, 0.1)
+# One in this many follows the upper bound, which knows the way to a distant reward from the first.
+_GUIDED = 4
 _LONGEST_ROUND, _TRIALS_FOR_A_START = 256, 8
 # The upper bound's share of the work, while the lower one is rising and once it has settled.
 _SHARE_WHILE_RISING, _SHARE_ONCE_SETTLED = 0.2, 0.9
@@ -90,11 +82,10 @@ class _Planner:
             # Precision is cheap while the vectors are few.
             tolerance = min(_PRECISION, 1e-9 * len(lower) ** 2) * scale
             lower.vectors.used[:] = False
-            for exploration, guided in itertools.islice(itertools.cycle(_EXPLORATION), trials):
-                before, guide = lower.work, self._upper.informed if guided and self._upper else None
-                gain += yield from lower.trial(
-                    self._start(), self._draws(exploration), guide, (1 - self._gamma) * tolerance
-                )
+            for n, exploration in zip(range(trials), itertools.cycle(_EXPLORATION)):
+                before, guide = lower.work, self._upper.informed if self._upper and n % _GUIDED == 0 else None
+                start, draws = self._start(), self._draws(exploration)
+                gain += yield from lower.trial(start, draws, guide, (1 - self._gamma) * tolerance)
                 owed += (lower.work - before) * share / (1 - share)
                 while owed > 0 and self._upper is not None:
                     before = lower.work
@@ -111,9 +102,8 @@ class _Planner:
         lower = self._chances @ [self.lower.at(start) for start in self._starts]
         if self._upper is None:
             return float(lower), math.inf
-        return float(lower), float(
-            max(lower, self._chances @ [self._upper.at(start) for start in self._starts])
-        )
+        upper = self._chances @ [self._upper.at(start) for start in self._starts]
+        return float(lower), float(max(lower, upper))  # rounding can cross them
 
     def _scale(self) -> float:
         """What a difference in value is large or small beside."""

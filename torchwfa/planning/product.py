@@ -7,7 +7,7 @@ from torchwfa.automata.wfa import WFA
 
 
 class ProductWFA(WFA):
-    """A state is a pair (node, state of the process), and a symbol is action · observations + observation.
+    """A state is a pair (node, state of the process), and it holds what the ValueHead reads: M and τ.
 
     Args:
         operators: [actions, observations, k, k], the process's B_ao with the policy divided out.

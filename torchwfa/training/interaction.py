@@ -2,11 +2,9 @@
 
 import logging
 import math
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +13,11 @@ from torchwfa.checks import MAX_STEPS, check_cells, check_count
 from torchwfa.envs.environment import Environment
 from torchwfa.envs.gym_import import COPIES, SimulatorError, Source, opened
 from torchwfa.envs.recorder import Behaviour, Recorder
-from torchwfa.formats.log import write_log
 from torchwfa.planning.agent import Agent, Round
 from torchwfa.planning.exploration import Following, Touring
 from torchwfa.planning.solve import make_agent
 from torchwfa.storage import PathLike
+from torchwfa.training.rescue import rescue
 from torchwfa.training.rounds import GrowingModel
 from torchwfa.training.settings import Settings
 
@@ -105,7 +103,7 @@ class Interaction:
         except BaseException as error:
             if not self.recorder.num_steps:
                 raise
-            kept = self._keep(folder)
+            kept = rescue(self.recorder.trajectories(), self._best() if self._agents else None, folder)
             if type(error) in (KeyboardInterrupt, SimulatorError, ValueError):
                 error.args = (f"{str(error) or 'interrupted'}. {kept}",)
             else:
@@ -121,15 +119,8 @@ class Interaction:
         with self._timing("plan"):
             # More data earns more planning; and an agent that only gathers data needs less.
             effort = math.sqrt(data.num_steps / 1e5) / (1 if final else 3)
-            agent = self._agents[number] = make_agent(
-                model,
-                settings.gamma,
-                settings.planner,
-                settings.planner_seconds,
-                settings.seed,
-                visits=visits,
-                effort=effort,
-            )
+            planning = settings.gamma, settings.planner, settings.planner_seconds, settings.seed
+            agent = self._agents[number] = make_agent(model, *planning, visits=visits, effort=effort)
         measured, toured = (steps, 0) if final else (round(_MEASURED * steps), round(_TOURED * steps))
         returns = self._collect(Following(agent, (0.0,), self._rng), measured)
         self._record(data.num_steps, agent.num_states, returns)
@@ -154,35 +145,11 @@ class Interaction:
         self._agents[number].curve = tuple(self._curve)
         return self._agents[number]
 
-    def _keep(self, folder: PathLike | None) -> str:
-        """Save what there is, and say where."""
-        for wanted in (folder, None):
-            try:
-                return self._keep_in(_free_folder(wanted))
-            except OSError as error:
-                fault = error
-        return f"The work so far could not be kept: {fault}"
-
-    def _keep_in(self, folder: Path) -> str:
-        agent, steps = "there is no agent yet", folder / "log.csv"
-        if self._agents:
-            self._best().save(folder / "agent.pt")
-            agent = f"the best agent in {folder / 'agent.pt'}"
-        write_log(self.recorder.trajectories(), steps)
-        return f"The {self.recorder.num_steps:,} steps so far are kept in {steps}, and {agent}"
-
     @contextmanager
     def _timing(self, stage: str) -> Iterator[None]:
         began = time.perf_counter()
         yield
         self._seconds[stage] += time.perf_counter() - began
-
-
-def _free_folder(wanted: PathLike | None) -> Path:
-    """That folder, unless that would overwrite something; then a new one inside it."""
-    if wanted is None or any(Path(wanted, name).exists() for name in ("agent.pt", "log.csv")):
-        wanted = tempfile.mkdtemp(prefix="torchwfa-", dir=wanted)
-    return Path(wanted).resolve()
 
 
 def round_ends(steps: int, rounds: int | None, least: int, episode_length: int) -> list[int]:
