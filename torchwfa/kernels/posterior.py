@@ -90,13 +90,13 @@ def _forward(model: Model, text: Text, b: int, scratch: Scratch, beam: float) ->
             store(gain, j, load(model.shown, rows[row, 0] * width + j, LANES))
         for factor in range(1, rows.shape[1]):
             if factor % 2 == 0:
-                pending *= _normalise(gain, 0, width, _FLOOR)
+                pending *= _normalise(gain, _FLOOR)
                 if pending < 1e-200:
                     log_likelihood, pending = log_likelihood + math.log(pending), 1.0
             for j in range(0, width, LANES):
                 store(gain, j, load(gain, j, LANES) * load(model.shown, rows[row, factor] * width + j, LANES))
         if rows.shape[1] > 1:
-            pending *= _normalise(gain, 0, width, _FLOOR)
+            pending *= _normalise(gain, _FLOOR)
         for j in range(0, width, LANES):
             store(filtered, at + j, load(predicted, at + j, LANES) * load(gain, j, LANES))
         scale = _total(filtered, at, width)
@@ -129,7 +129,7 @@ def _backward(model: Model, text: Text, b: int, sums: Sums, scratch: Scratch) ->
         _mix(posterior, 0, model.moves_back, model.move_of[event], live, weights, count)
         for j in range(0, width, LANES):
             store(posterior, j, load(posterior, j, LANES) * load(filtered, before + j, LANES))
-        _normalise(posterior, 0, width, np.float32(0))
+        _normalise(posterior, np.float32(0))
         rows_read += count
     for factor in range(text.first_rows.shape[1]):
         _add(sums.shown, text.first_rows[b, factor], posterior)
@@ -213,10 +213,10 @@ def _total(vector: NDArray, at: int, width: int) -> float:
 
 
 @_helper
-def _normalise(vector: NDArray, at: int, width: int, floor: float) -> float:
-    scale = _total(vector, at, width)
-    for j in range(0, width, LANES):
-        store(vector, at + j, at_least(load(vector, at + j, LANES) * (np.float32(1) / scale), floor))
+def _normalise(vector: NDArray, floor: float) -> float:
+    scale = _total(vector, 0, len(vector))
+    for j in range(0, len(vector), LANES):
+        store(vector, j, at_least(load(vector, j, LANES) * (np.float32(1) / scale), floor))
     return scale
 
 

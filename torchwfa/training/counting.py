@@ -35,7 +35,7 @@ class Corpus:
     """Strings, laid out for the kernel."""
 
     def __init__(self, alphabet: Alphabet, strings: Strings) -> None:
-        self.num_steps, events = strings.num_steps, alphabet.events
+        events = alphabet.events
         self._move_of = (events.action * alphabet.reward_levels.shape[1] + events.level).numpy()
         self._rows_of = _rows(alphabet, events.action[:, None], events.observation)
         midway = strings.first[:, 0] == alphabet.boundary

@@ -121,11 +121,13 @@ class Interaction:
             effort = math.sqrt(data.num_steps / 1e5) / (1 if final else 3)
             planning = settings.gamma, settings.planner, settings.planner_seconds, settings.seed
             agent = self._agents[number] = make_agent(model, *planning, visits=visits, effort=effort)
-        measured, toured = (steps, 0) if final else (round(_MEASURED * steps), round(_TOURED * steps))
+        measured = steps if final else round(_MEASURED * steps)
         returns = self._collect(Following(agent, (0.0,), self._rng), measured)
         self._record(data.num_steps, agent.num_states, returns)
-        self._collect(Following(agent, _SLIPS, self._rng), steps - measured - toured)
-        self._collect(Touring(agent, model, visits, self._rng), toured)
+        if not final:
+            toured = round(_TOURED * steps)
+            self._collect(Following(agent, _SLIPS, self._rng), steps - measured - toured)
+            self._collect(Touring(agent, model, visits, self._rng), toured)
 
     def _collect(self, behaviour: Behaviour, steps: int) -> NDArray:
         with self._timing("collect"):

@@ -58,9 +58,9 @@ class Likelihood:
         tables = self.uninformed(len(shown), tied=True)
         return tables._replace(first=own[None, :, :-1], emission=own[None, None]).normalised()
 
-    def expected_counts(self, tables: Tables) -> tuple[Tables, float]:
-        """The E step, and the log-likelihood."""
-        sweep = self._corpus.sweep(tables, BEAM, counting=True)
+    def expected_counts(self, tables: Tables, corpus: Corpus | None = None) -> tuple[Tables, float]:
+        """The E step, and the log-likelihood; of these strings, unless others are given."""
+        sweep = (corpus or self._corpus).sweep(tables, BEAM, counting=True)
         self.work += sweep.work
         return sweep.counts, sweep.log_likelihood
 

@@ -13,7 +13,7 @@ from torchwfa.automata.tables import Tables
 from torchwfa.checks import MAX_CELLS, MAX_LEARNED_STATES
 from torchwfa.data.strings import Split
 from torchwfa.training.candidates import Candidate, improved, pruned, settled, shrunk
-from torchwfa.training.counting import BEAM, Corpus
+from torchwfa.training.counting import Corpus
 from torchwfa.training.growth import blurred, grown, tied, with_copies
 from torchwfa.training.likelihood import Likelihood, pooled
 
@@ -66,7 +66,7 @@ class Search:
     def with_held_out(self, tables: Tables) -> Tables:
         """One last EM step, which also learns from the held-out strings."""
         counts, _ = self._likelihood.expected_counts(tables)
-        more = self._held_out.sweep(tables, BEAM, counting=True).counts
+        more, _ = self._likelihood.expected_counts(tables, self._held_out)
         return self._validated(counts)[1](Tables(*map(torch.add, counts, more)))
 
     def _grown(self, best: Candidate, tries: int, budget: float) -> Candidate:
