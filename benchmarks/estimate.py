@@ -8,9 +8,9 @@ from common import Problem, conclude, header, parser, problems, row
 from loggers import log_of, logger, true_return
 
 import torchwfa
-from torchwfa.planning.estimate import Estimate
-from torchwfa.training.pipeline import run_pipeline
-from torchwfa.training.settings import Settings
+from torchwfa.learning.pipeline import run_pipeline
+from torchwfa.learning.settings import Settings
+from torchwfa.policies.estimate import Estimate
 
 SIZES, LOGGERS = (5_000, 20_000, 100_000), ("uniform", "good", "poor")
 HALLWAY_STEPS, EPISODES = 250_000, 3000

@@ -7,51 +7,48 @@ from pathlib import Path
 
 import numpy as np
 from common import EVALUATION_EPISODES, conclude, header, parser, problems, row
-from numpy.typing import NDArray
 
 import torchwfa
-from torchwfa import export
-from torchwfa.envs.recorder import Behaviour
-from torchwfa.planning import evaluation
+from torchwfa import Policy, export
+from torchwfa.evaluation.simulation import simulated_returns
 
 
-class Table(Behaviour):
+class Table:
     def __init__(self, actions: list[int], successors: list[list[int]], start: int) -> None:
         self._actions, self._successors, self._start = np.array(actions), np.array(successors), start
 
-    def begin(self, first: NDArray) -> None:
-        self._node = np.full(len(first), self._start)
+    def reset(self, batch_size, observation=None):
+        return np.full(batch_size, self._start)
 
-    def act(self) -> tuple[NDArray, None]:
-        return self._actions[self._node], None
+    def act(self, node):
+        return self._actions[node]
 
-    def observe(self, action: NDArray, observation: NDArray) -> None:
-        self._node = self._successors[self._node, observation[:, 0]]
+    def update(self, node, action, observation, reward=None):
+        return self._successors[node, observation.numpy()]
 
 
-class Beliefs(Behaviour):
+class Beliefs:
     def __init__(self, actions: list[int], vectors: list, start: list, moves: list, shown: list) -> None:
         """moves: [actions, k, k]. shown: [actions, observations, k]."""
         self._actions, self._vectors, self._start = np.array(actions), np.array(vectors), np.array(start)
         self._moves, self._shown = np.array(moves), np.array(shown)
 
-    def begin(self, first: NDArray) -> None:
-        self._belief = np.tile(self._start, (len(first), 1))
+    def reset(self, batch_size, observation=None):
+        return np.tile(self._start, (batch_size, 1))
 
-    def act(self) -> tuple[NDArray, None]:
-        parts = np.array_split(self._belief, 50)
-        return self._actions[
-            np.concatenate([(part @ self._vectors.T).argmax(axis=1) for part in parts])
-        ], None
+    def act(self, belief):
+        parts = np.array_split(belief, 50)
+        return self._actions[np.concatenate([(part @ self._vectors.T).argmax(axis=1) for part in parts])]
 
-    def observe(self, action: NDArray, observation: NDArray) -> None:
+    def update(self, belief, action, observation, reward=None):
+        action, after = action.numpy(), np.empty_like(belief)
         for a, move in enumerate(self._moves):
-            self._belief[action == a] = self._belief[action == a] @ move
-        self._belief *= self._shown[action, observation[:, 0]]
-        self._belief /= self._belief.sum(axis=1, keepdims=True)
+            after[action == a] = belief[action == a] @ move
+        after *= self._shown[action, observation.numpy()]
+        return after / after.sum(axis=1, keepdims=True)
 
 
-def read_back(folder: Path) -> dict[str, Behaviour]:
+def read_back(folder: Path) -> dict[str, Policy]:
     model = torchwfa.read_pomdp(folder / "model.pomdp")
     lines = [line.split() for line in (folder / "policy.alpha").read_text().splitlines() if line]
     actions, vectors = [int(line[0]) for line in lines[::2]], np.array(lines[1::2], dtype=float)
@@ -73,10 +70,11 @@ def read_back(folder: Path) -> dict[str, Behaviour]:
     }
 
 
-def simulated(policy: Behaviour, pomdp: torchwfa.POMDP) -> float:
+def simulated(policy: Policy, pomdp: torchwfa.POMDP) -> float:
     """With the random numbers that `evaluate` uses, so that the differences are not noise."""
-    simulator = evaluation._Referee(pomdp, seed=0)
-    return evaluation._returns(simulator, policy, [EVALUATION_EPISODES], pomdp.discount).mean()
+    return simulated_returns(
+        pomdp, policy, EVALUATION_EPISODES, pomdp.discount, np.random.default_rng(0)
+    ).mean()
 
 
 def main() -> None:

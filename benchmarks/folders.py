@@ -12,10 +12,10 @@ import torchwfa
 from torchwfa.cli import launch
 from torchwfa.data.shard import divided
 from torchwfa.formats.streaming import shared_stream
+from torchwfa.learning.settings import Settings
 from torchwfa.ranks import ALONE, Ranks
 from torchwfa.spectral.projection import Projection
 from torchwfa.spectral.sketch import Sums, views_of
-from torchwfa.training.settings import Settings
 
 MAZE, FILE_STEPS, LENGTH = "rooms", 500_000, 100
 

@@ -6,8 +6,8 @@ from statistics import mean
 from common import conclude, dense_svd, header, parser, problems, row, run
 
 import torchwfa
-from torchwfa.training.settings import Settings
-from torchwfa.training.start import initial_wfa
+from torchwfa.learning.settings import Settings
+from torchwfa.learning.start import initial_wfa
 
 STEPS, SEEDS = 1_000_000, range(2)
 

@@ -1,45 +1,45 @@
 """Logs of policies other than the uniform one."""
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
 
 import torchwfa
-from torchwfa.envs.recorder import Behaviour, Recorder
-from torchwfa.planning.evaluation import _Referee, _returns
-from torchwfa.planning.exploration import Following
+from torchwfa import Policy
+from torchwfa.envs.recorder import Recorder
+from torchwfa.evaluation.simulation import simulated_returns
+from torchwfa.policies.exploration import EpsilonGreedy, Uniform
 
 EPISODE_LENGTH = 100
-GOOD_SLIP, POOR_SLIP = 0.2, 0.4
+GOOD_EPSILON, POOR_EPSILON = 0.2, 0.4
 
 
-class Reflex(Behaviour):
+class Reflex:
     """A poor policy: each observation calls up one arbitrary action."""
 
     def __init__(self, pomdp: torchwfa.POMDP, rng: np.random.Generator) -> None:
-        super().__init__(len(pomdp.actions), rng)
-        self._habits = rng.integers(len(pomdp.actions), size=len(pomdp.observations) + 1)
+        self._actions = torch.from_numpy(rng.integers(len(pomdp.actions), size=len(pomdp.observations) + 1))
 
-    def begin(self, first: NDArray) -> None:
-        super().begin(first)
-        self._habit = self._habits[first[:, 0]]
+    def reset(self, batch_size, observation=None):
+        return torch.full((batch_size,), -1)
 
-    def act(self) -> tuple[NDArray, NDArray]:
-        action = np.where(self._rng.random(len(self._habit)) < POOR_SLIP, super().act()[0], self._habit)
-        return action, POOR_SLIP / self._num_actions + (1 - POOR_SLIP) * (action == self._habit)
+    def act(self, state):
+        return self._actions[state]
 
-    def observe(self, action: NDArray, observation: NDArray) -> None:
-        self._habit = self._habits[observation[:, 0]]
+    def update(self, state, action, observation, reward=None):
+        return observation
 
 
-def logger(kind: str, pomdp: torchwfa.POMDP, seed: int) -> Behaviour:
-    """kind: "uniform"; "good", which is the solved policy but for its slips; or "poor"."""
-    rng = np.random.default_rng([seed, 1])
+def logger(kind: str, pomdp: torchwfa.POMDP, seed: int) -> Policy:
+    """kind: "uniform"; "good", which is the solved policy with random actions mixed in; or "poor"."""
+    rng, num_actions = np.random.default_rng([seed, 1]), len(pomdp.actions)
     if kind == "good":
-        return Following(torchwfa.solve(pomdp, seconds=1), (GOOD_SLIP,), rng)
-    return Reflex(pomdp, rng) if kind == "poor" else Behaviour(len(pomdp.actions), rng)
+        return EpsilonGreedy(torchwfa.solve(pomdp, seconds=1), num_actions, (GOOD_EPSILON,), rng)
+    if kind == "poor":
+        return EpsilonGreedy(Reflex(pomdp, rng), num_actions, (POOR_EPSILON,), rng)
+    return Uniform(num_actions, rng)
 
 
-def log_of(behaviour: Behaviour, pomdp: torchwfa.POMDP, steps: int, seed: int) -> torchwfa.Trajectories:
+def log_of(behaviour: Policy, pomdp: torchwfa.POMDP, steps: int, seed: int) -> torchwfa.Trajectories:
     """With the probability of each action for an even seed, and without for an odd one."""
     recorder = Recorder(pomdp, EPISODE_LENGTH, np.random.default_rng(seed))
     recorder.run(behaviour, steps)
@@ -48,7 +48,7 @@ def log_of(behaviour: Behaviour, pomdp: torchwfa.POMDP, steps: int, seed: int) -
     return data
 
 
-def true_return(behaviour: Behaviour, pomdp: torchwfa.POMDP, episodes: int, seed: int) -> tuple[float, float]:
+def true_return(behaviour: Policy, pomdp: torchwfa.POMDP, episodes: int, seed: int) -> tuple[float, float]:
     """The mean and its standard error."""
-    returns = _returns(_Referee(pomdp, seed=seed), behaviour, [episodes], pomdp.discount)
+    returns = simulated_returns(pomdp, behaviour, episodes, pomdp.discount, np.random.default_rng(seed))
     return float(returns.mean()), float(returns.std(ddof=1) / np.sqrt(episodes))

@@ -61,7 +61,7 @@ class Killed(BaseException):
 
 @pytest.fixture
 def killed(command, monkeypatch):
-    from torchwfa.training.progress import Progress
+    from torchwfa.learning.progress import Progress
 
     def killed(stage, *arguments):
         save = Progress.save
@@ -82,6 +82,4 @@ def killed(command, monkeypatch):
 @pytest.fixture
 def hasty(monkeypatch):
     """A far shorter search, for tests of what lies around the learning."""
-    from torchwfa.training.likelihood import Likelihood
-
-    monkeypatch.setattr(Likelihood.ascend, "__defaults__", (15,))
+    monkeypatch.setattr("torchwfa.learning.search.ASCENT_STEPS", 15)

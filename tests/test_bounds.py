@@ -1,4 +1,4 @@
-"""The planner's bounds, and its caution."""
+"""The planner's bounds, and its pessimism."""
 
 import numpy as np
 import pytest
@@ -7,9 +7,8 @@ from oracles import TIGER_OPTIMUM, expectimax, random_pomdp
 import torchwfa
 from torchwfa import POMDP, solve
 from torchwfa.planning.bounds import LowerBound, UpperBound
-from torchwfa.planning.caution import doubt
-from torchwfa.planning.dynamics import Dynamics
-from torchwfa.planning.informed import informed_values, seen_state_values
+from torchwfa.planning.informed import informed_values, qmdp
+from torchwfa.planning.pessimism import pessimism_penalty
 
 
 def test_tigers_bounds_meet_at_its_optimum_and_are_stored(tiger_agent, tmp_path):
@@ -24,8 +23,8 @@ def test_at_every_moment_the_bounds_enclose_the_optimum_everywhere(seed):
     tail, rng = np.abs(pomdp.R).max() * 0.3**depth / 0.7, np.random.default_rng(seed)
     beliefs = [pomdp.start, *np.eye(3)[:1], *rng.dirichlet([0.5] * 3, size=2)]
     optima = [expectimax(pomdp, belief, depth) for belief in beliefs]
-    lower = LowerBound(Dynamics.of(pomdp), 0.3)
-    upper = UpperBound(Dynamics.of(pomdp), lower)
+    lower = LowerBound(pomdp._operators, 0.3)
+    upper = UpperBound(pomdp._operators, lower)
     for _ in range(100):
         for belief, optimum in zip(beliefs, optima, strict=True):
             assert lower.at(belief) - tail <= optimum <= upper.at(belief) + tail
@@ -35,8 +34,8 @@ def test_at_every_moment_the_bounds_enclose_the_optimum_everywhere(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_upper_bound_stays_above_good_plans_over_a_long_horizon(seed):
-    dynamics = Dynamics.of(pomdp := random_pomdp(seed, states=4, actions=3, sharpness=3, discount=0.95))
-    upper = UpperBound(dynamics, LowerBound(dynamics, 0.95))
+    operators = (pomdp := random_pomdp(seed, states=4, actions=3, sharpness=3, discount=0.95))._operators
+    upper = UpperBound(operators, LowerBound(operators, 0.95))
     for _ in range(400):
         upper.tighten(pomdp.start, 0.0)
     for belief in [pomdp.start, *np.eye(4)]:
@@ -47,8 +46,8 @@ def test_the_upper_bound_stays_above_good_plans_over_a_long_horizon(seed):
 
 
 def test_tigers_informed_values_in_closed_form():
-    tiger = Dynamics.of(torchwfa.tiger())
-    assert seen_state_values(tiger, 0.95)[:, 0] == pytest.approx([189, 90, 200])
+    tiger = torchwfa.tiger()._operators
+    assert qmdp(tiger, 0.95)[:, 0] == pytest.approx([189, 90, 200])
     # Told the state one step late, an agent listens and opens by turns.
     *_, informed = informed_values(tiger, 0.95)
     assert informed[0] == pytest.approx([(-1 + 0.95 * 10) / (1 - 0.95**2)] * 2, abs=0.05)
@@ -60,9 +59,9 @@ def test_a_large_offset_in_the_rewards_only_shifts_the_value():
     assert agent.bounds == pytest.approx([TIGER_OPTIMUM + 2e8] * 2, abs=0.02)
 
 
-def test_caution_costs_most_where_the_data_is_thinnest():
-    dynamics = Dynamics.of(random_pomdp(0))
-    cuts = [doubt(dynamics, np.full((3, 2), n), 0.9) for n in (0, 10, 1000, 1e12)]
+def test_pessimism_costs_most_where_the_data_is_thinnest():
+    operators = random_pomdp(0)._operators
+    cuts = [pessimism_penalty(operators, np.full((3, 2), n), 0.9) for n in (0, 10, 1000, 1e12)]
     assert (np.diff(cuts, axis=0) < 0).all()
     assert cuts[-1] == pytest.approx(0, abs=1e-5)
 

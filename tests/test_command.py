@@ -14,7 +14,7 @@ from hydra import compose, initialize_config_dir
 
 import torchwfa
 from torchwfa.cli import configuration, outputs
-from torchwfa.training.settings import Settings
+from torchwfa.learning.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "data" / "pomdp-cases"

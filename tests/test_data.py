@@ -7,9 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchwfa import Trajectories
+from torchwfa import Trajectories, read_log
 from torchwfa.data.encoding import distinct_rows, encode, joined
 from torchwfa.data.rewards import RewardLevels
+from torchwfa.data.selection import concatenated, selected
 
 
 @pytest.mark.parametrize(
@@ -65,11 +66,11 @@ def test_strings_hold_every_step_in_order(lengths, seed):
     action = np.arange(steps) % 2
     data = Trajectories(action, rng.integers(3, size=steps), rng.normal(size=steps), lengths=lengths)
     alphabet, strings = encode(data)
-    taken, seen, level = (field[strings.symbols[strings.mask()]] for field in alphabet.events)
+    taken, level, seen, *_ = (field[strings.symbols[strings.mask()]] for field in alphabet.events)
     assert (taken.tolist(), seen[:, 0].tolist()) == (data.action.tolist(), data.observation.tolist())
     rewards = alphabet.reward_levels[taken, level] + strings.residuals[strings.mask()]
     assert rewards.numpy() == pytest.approx(data.reward, abs=1e-6)
-    assert (strings.first != alphabet.boundary).sum() == len(lengths)
+    assert (~strings.midway).sum() == len(lengths)
 
 
 def test_a_rare_disaster_gets_a_level_of_its_own():
@@ -104,13 +105,38 @@ def test_joined_readings_are_digits_and_keep_their_marks():
     data = Trajectories([0] * 4, [*SEEN, [0, 0]], [0] * 4, terminated=[True], first_observations=[[1, 2]])
     with pytest.warns(UserWarning, match="only some of their readings"):
         alphabet, strings = joined(*encode(data))
-    assert alphabet.events.observation[strings.symbols[0], 0].tolist() == [
-        2,
-        7,
-        3,
-        6,
-    ]  # 7: missing; 6: the end
-    assert strings.first.tolist() == [[5]]
+    events = alphabet.events.take(strings.symbols[0])
+    assert events.readings[~events.missing].tolist() == [2, 3]
+    assert events.missing[:, 0].tolist() == [False, True, False, True]
+    assert events.ends.tolist() == [False, False, False, True]
+    assert [field.tolist() for field in strings.first] == [[[5]], [[False]], [False]]
+
+
+def test_raw_readings_stay_beside_their_bins():
+    heat, before = [1.25, math.nan, 3.5, 0.75], [2.5, math.nan]
+    seen, first = (np.column_stack([numbers, np.ones(len(numbers))]) for numbers in (heat, before))
+    data = Trajectories(
+        [0] * 4,
+        seen,
+        [0] * 4,
+        lengths=[3, 1],
+        first_observations=first,
+        sensor_names=["heat", "lamp"],
+        bins=[2],
+    )
+    assert data.observation[:, 0].tolist() == [0, -1, 1, 0]
+    np.testing.assert_equal((data.raw, data.first_raw), ({"heat": heat}, {"heat": before}))
+    again = concatenated([selected(data, np.arange(4) == 3), selected(data, np.arange(4) < 3)])
+    np.testing.assert_equal(
+        (again.raw, again.first_raw), ({"heat": np.roll(heat, 1)}, {"heat": before[::-1]})
+    )
+
+
+def test_a_logs_raw_readings_follow_its_steps():
+    rows = {"episode": [1, 0, 0, 0, 1], "step": [1, 2, 0, 1, 0], "observation": [0.5, 1.5, 2.5, 0.25, 4.5]}
+    data = read_log(pd.DataFrame(rows).assign(action="run", reward=0))
+    np.testing.assert_equal(data.first_raw, {"observation": [2.5, 4.5]})
+    np.testing.assert_equal(data.raw, {"observation": [0.25, 1.5, math.nan, 0.5, math.nan]})
 
 
 @pytest.mark.parametrize(("columns", "values"), [(2, 3), (3, 1000), (100, 2)])

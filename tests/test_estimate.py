@@ -1,5 +1,6 @@
 """What a log says that a policy is worth, against closed forms and simulation."""
 
+import dataclasses
 import json
 import math
 
@@ -11,18 +12,18 @@ from oracles import cue_game, logged, random_pomdp, uniform_q, uniformly
 import torchwfa
 from torchwfa import POMDP, Trajectories, evaluate
 from torchwfa.data.encoding import encode
-from torchwfa.planning.caution import habit_values, straying
-from torchwfa.planning.dynamics import Dynamics
-from torchwfa.planning.factored import FactoredDynamics
-from torchwfa.planning.optimism import optimism
-from torchwfa.planning.rehearsal import rehearse
+from torchwfa.evaluation.maximisation_bias import maximisation_bias
+from torchwfa.evaluation.model_based import occupancy_in
+from torchwfa.learning.corpus import Corpus
+from torchwfa.learning.estimate.auxiliary import ActionPrediction
+from torchwfa.learning.likelihood import Likelihood
+from torchwfa.learning.splitting import perturbed
+from torchwfa.models.emissions.categorical import Categorical
+from torchwfa.models.model import Model
+from torchwfa.planning.pessimism import behaviour_penalty, behaviour_values
 from torchwfa.planning.solve import make_agent
-from torchwfa.training.foresight import Foresight
-from torchwfa.training.growth import blurred
-from torchwfa.training.likelihood import Likelihood
 
 TIGER = torchwfa.tiger()
-UNSEEN = np.ones(1)
 
 
 def fit(data, gamma, **options):
@@ -30,56 +31,58 @@ def fit(data, gamma, **options):
 
 
 def world_of(pomdp, survival=1.0):
-    shown = pomdp.O.transpose(1, 0, 2)
-    return FactoredDynamics(
-        pomdp._names, survival * pomdp.T.transpose(1, 0, 2), np.concatenate([shown, shown[:1]])[None],
-        np.zeros((1, len(shown))), pomdp.R, pomdp.start, pomdp.start,
-    )  # fmt: skip
+    model = Model.of(pomdp._operators)
+    return dataclasses.replace(model, termination=survival * model.termination)
 
 
 def holds(interval, truth):
     return interval.low <= truth <= interval.high and interval.low <= interval.value <= interval.high
 
 
-def test_a_rehearsal_earns_what_each_world_pays():
+def test_a_rollout_earns_what_each_world_pays():
     pomdps = [random_pomdp(seed, sharpness=4) for seed in range(3)]
     agent = torchwfa.solve(pomdps[0], planner="greedy")
-    returns, _, use, *_ = rehearse(agent, list(map(world_of, pomdps)), UNSEEN, 6000, np.random.default_rng(0))
-    for rehearsed, pomdp in zip(returns, pomdps, strict=True):
+    for pomdp in pomdps:
+        occupancy = occupancy_in(world_of(pomdp), agent, 4000, np.random.default_rng(0))
         earned = evaluate(agent, pomdp, episodes=500)
-        assert rehearsed == pytest.approx(earned.mean, abs=4 * earned.stderr)
-    assert use.sum() == pytest.approx(1)
+        assert occupancy.value == pytest.approx(earned.mean, abs=4 * earned.stderr)
+        assert occupancy.use.sum() == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
     ("gamma", "survival"), [(0, 1), (0.95, 1), (0.95, 0.9), (0.9999, 1), (0.9999, 0.999)]
 )
-def test_a_rehearsal_pays_the_tail_of_a_cycle(gamma, survival):
+def test_a_rollout_pays_the_tail_of_a_cycle(gamma, survival):
     ring = POMDP(
         np.eye(5)[0], np.roll(np.eye(5), 1, axis=1)[:, None], np.ones((5, 1, 1)), np.eye(5)[0][:, None]
     )
     agent = torchwfa.solve(ring, gamma=gamma, planner="greedy")
-    (earned,), *_ = rehearse(agent, [world_of(ring, survival)], UNSEEN, 2, np.random.default_rng(0))
+    earned = occupancy_in(world_of(ring, survival), agent, 2, np.random.default_rng(0)).value
     assert earned == pytest.approx(1 / (1 - (gamma * survival) ** 5), rel=3e-4)
 
 
-def test_optimism_among_equal_actions_is_the_expected_largest_error():
-    def flattery(rewards):
+def test_maximisation_bias_matches_a_simulation_of_logs_of_equal_actions():
+    rng, visits, deviation = np.random.default_rng(0), 100, 2
+
+    def bias(rewards):
         bandit = POMDP([1], np.ones((1, 10, 1)), np.ones((1, 10, 1)), [rewards])
-        return optimism(
-            world_of(bandit), np.full((1, 10), 99), np.full((1, 10), 4), 0.5, np.random.default_rng(0)
+        return maximisation_bias(
+            world_of(bandit), np.full((1, 10), visits), np.full((1, 10), deviation**2), 0.5, rng
         )
 
-    # The largest of ten standard normals has mean 1.539; the error is 0.2, and the horizon 2.
-    assert flattery(np.zeros(10)) == pytest.approx(math.sqrt(2) * 1.539 * 0.2 * 2, rel=0.15)
-    assert flattery(10 * np.eye(10)[0]) == pytest.approx(0, abs=1e-9)
+    # Every action is worth 0, so all that the best one seems to earn is bias. The horizon is 2.
+    logged_means = rng.normal(0, deviation, (150, visits, 10)).mean(axis=1)
+    assert np.mean(list(map(bias, logged_means))) == pytest.approx(
+        2 * logged_means.max(axis=1).mean(), rel=0.1
+    )
+    assert bias(10 * np.eye(10)[0]) == pytest.approx(0, abs=1e-9)
 
 
 def test_equal_habits_are_worth_the_uniform_policy_and_cost_nothing():
     pomdp, visits = random_pomdp(0), np.full((3, 2), 50.0)
-    values = habit_values(pomdp.T.transpose(1, 0, 2), pomdp.R, visits, pomdp.discount)
+    values = behaviour_values(pomdp.T.transpose(1, 0, 2), pomdp.R, visits, pomdp.discount)
     assert values == pytest.approx(uniform_q(pomdp).mean(axis=1))
-    assert straying(Dynamics.of(pomdp), visits, 0.9) is None
+    assert behaviour_penalty(pomdp._operators, visits, 0.9) is None
 
 
 def corridor(length, wrong_turn):
@@ -95,7 +98,7 @@ def test_a_habit_wins_against_a_slight_gain_but_not_a_large_one():
     def first_action(pomdp):
         visits = np.tile([9000.0, 1000.0, 1000.0][: len(pomdp.actions)], (len(pomdp.states), 1))
         agents = (
-            make_agent(Dynamics.of(pomdp), 0.95, "point_based", None, 0, visits=visits, wary_of_habits=wary)
+            make_agent(pomdp._operators, 0.95, "point_based", None, 0, visits=visits, regularised=wary)
             for wary in (False, True)
         )
         return [agent.episode().act() for agent in agents]
@@ -108,22 +111,25 @@ def test_a_habit_wins_against_a_slight_gain_but_not_a_large_one():
     assert first_action(corridor(20, -1)) == ["1", "1"]
 
 
-def test_caution_chooses_the_plan_but_is_left_out_of_its_value(tmp_path):
+def test_pessimism_chooses_the_plan_but_is_left_out_of_its_value(tmp_path):
     pomdp = corridor(6, -1)
-    make_agent(Dynamics.of(pomdp), 0.95, "point_based", None, 0, visits=np.full((6, 2), 20)).save(
+    make_agent(pomdp._operators, 0.95, "point_based", None, 0, visits=np.full((6, 2), 20)).save(
         tmp_path / "a"
     )
     assert torchwfa.load(tmp_path / "a").episode().value() == pytest.approx(0.95**5 / (1 - 0.95**6), rel=0.01)
 
 
-def test_foresight_adds_only_the_chances_of_the_actions():
+def test_action_prediction_adds_only_the_chances_of_the_actions():
     alphabet, strings = encode(cue_game(300))
-    plain, foresight = Likelihood(alphabet, strings), Foresight(alphabet, strings)
-    tables = blurred(plain, plain.uninformed(3, tied=True), 0.0, 1.0, torch.Generator().manual_seed(0))
-    wide = foresight.widened(tables)
-    assert all(map(torch.equal, foresight.narrowed(wide), tables))
-    wide.first[-1], wide.emission[-1, ..., :-1], wide.emission[-1, ..., -1] = 1 / 3, 1 / 3, 0
-    extra = foresight.likelihood.expected_counts(wide)[1] - plain.expected_counts(tables)[1]
+    plain, auxiliary = (
+        Likelihood(Corpus.of(alphabet, strings), Categorical),
+        ActionPrediction(alphabet, strings),
+    )
+    model = perturbed(plain, plain.m_step(plain.prior(3, 2)), 0.0, 1.0, torch.Generator().manual_seed(0))
+    wide = auxiliary.widened(model)
+    assert all(map(torch.equal, auxiliary.narrowed(wide).probabilities(), model.probabilities()))
+    wide.emission.weights[-1] = 1 / 3
+    extra = auxiliary.likelihood.e_step(wide)[1] - plain.e_step(model)[1]
     assert extra == pytest.approx(-strings.num_steps * math.log(3), rel=1e-4)
 
 

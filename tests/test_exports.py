@@ -12,7 +12,7 @@ from toys import Echo
 
 import torchwfa
 from torchwfa import export
-from torchwfa.planning.graphs.tour import Tour
+from torchwfa.planning.graphs.rollouts import Rollouts
 from torchwfa.report import exports
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "exports.md").read_text("utf-8")
@@ -136,7 +136,7 @@ def test_the_manuals_runners_act_as_the_agent_does_on_raw_readings(gauges, model
         assert np.mean(same) >= wanted
     # Without the step that `begin` adds, the two agree.
     pomdp = torchwfa.read_pomdp(tmp_path / "model.pomdp")
-    assert graph_return(pomdp, tmp_path) / 0.8 == pytest.approx(Tour(agent).value, rel=0.01)
+    assert graph_return(pomdp, tmp_path) / 0.8 == pytest.approx(Rollouts(agent).value, rel=0.01)
 
 
 def test_any_name_stays_text_and_comes_back(tmp_path):
@@ -166,7 +166,7 @@ def test_a_small_controller_leaves_as_its_own_table(tiger_agent, tmp_path):
 
 
 def test_a_table_that_falls_short_is_not_written(tiger_agent, tmp_path):
-    written, skipped = exports.write_exports(Tour(tiger_agent), tmp_path, exports.Effort(1000, 1))
+    written, skipped = exports.write_exports(Rollouts(tiger_agent), tmp_path, exports.Effort(1000, 1))
     assert "not within 1%" in skipped["controller.json"] == skipped["policy.pg"]
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(written)
     assert "tracker.json" in written
@@ -174,7 +174,7 @@ def test_a_table_that_falls_short_is_not_written(tiger_agent, tmp_path):
 
 def test_vectors_written_alone_remove_a_graph_that_no_longer_fits(tiger_agent, tmp_path):
     export(tiger_agent, tmp_path)
-    exports.write_exports(Tour(tiger_agent), tmp_path, exports.Effort(1000, 1))
+    exports.write_exports(Rollouts(tiger_agent), tmp_path, exports.Effort(1000, 1))
     assert not (tmp_path / "policy.pg").exists()
 
 

@@ -8,9 +8,9 @@ from torch.testing import assert_close
 import torchwfa
 from torchwfa import FineTuner, StochasticWFA, Trajectories, TrajectoryDataModule, ValueHead
 from torchwfa.data.encoding import encode
-from torchwfa.training.finetune import finetune
-from torchwfa.training.losses import losses, retrace
-from torchwfa.training.settings import Settings
+from torchwfa.learning.finetune import finetune
+from torchwfa.learning.losses import losses, retrace
+from torchwfa.learning.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pytorch_lightning")
 

@@ -180,7 +180,7 @@ def test_the_plan_expects_the_gaps_that_the_log_has():
     shown = np.concatenate([0.7 * TIGER.O, np.full((2, 3, 1), 0.3)], axis=2)
     exact = torchwfa.solve(torchwfa.POMDP(TIGER.start, TIGER.T, shown, TIGER.R, discount=0.95), 1)
     # With no gaps it would be 19.4.
-    assert fit(Trajectories(**steps)).episode().value() == pytest.approx(exact.episode().value(), abs=3.5)
+    assert fit(Trajectories(**steps)).episode().value() == pytest.approx(exact.episode().value(), abs=2)
 
 
 def test_an_action_that_is_logged_only_once_can_be_judged():

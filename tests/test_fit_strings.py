@@ -8,11 +8,12 @@ import torch
 from machines import machine
 
 from torchwfa import WFA, fit_strings, pad_strings, sample_strings
-from torchwfa.automata.emitter import Emitter
 from torchwfa.data.pieces import LONGEST, Pieces
 from torchwfa.data.words import Words
-from torchwfa.training.strings import search
-from torchwfa.training.strings.sample import Sample
+from torchwfa.learning.strings import corpus_of
+from torchwfa.models.counts import Counts
+from torchwfa.models.emissions.categorical import Categorical
+from torchwfa.models.model import Model
 
 
 @torch.no_grad()
@@ -36,34 +37,47 @@ def assert_distribution(wfa):
 
 @pytest.mark.parametrize("tied", [False, True])
 def test_expected_counts_are_the_gradient_of_the_likelihood(tied):
-    rng = np.random.default_rng(0)
-    shapes = (2, 3), (3, 3), (1 if tied else 2, 3, 3)
-    model = Emitter(*(rng.random(shape, np.float32) + 0.2 for shape in shapes)).normalised()
     strings = [[0, 1, 1], [], [1], [0, 1, 1], [], [1, 0, 0, 0, 1]]
-    counts, log_likelihood = Sample(Pieces.of(Words.of(strings), 2)).expected_counts(model)
+    corpus = corpus_of(Pieces.of(Words.of(strings), 2), by_symbol=not tied)
+    shapes = (2, 3), (1 if tied else 2, 3, 3), (1, 3, 2), (1, 1, 3, 2)
+    model = Model.m_step(
+        Counts(*(torch.rand(shape) + 0.2 for shape in shapes)), Categorical, corpus.alphabet.names
+    )
+    log_likelihood, counts, _ = corpus.sweep(model)
 
-    start, emit, move = tables = [torch.tensor(own, dtype=torch.float64, requires_grad=True) for own in model]
-    B = emit.T[:-1, :, None] * move
-    exact = sum((torch.linalg.multi_dot([start[0], *B[own], emit[:, -1]])).log() for own in strings)
+    start, move, (fate,), ((emit,),) = tables = [
+        table.double().requires_grad_() for table in model.probabilities()
+    ]
+    B = (emit.T * fate[:, 0])[:, :, None] * move
+    exact = sum((torch.linalg.multi_dot([start[0], *B[own], fate[:, 1]])).log() for own in strings)
     exact.backward()
     assert log_likelihood == pytest.approx(exact.item(), rel=1e-5)
     for own, table in zip(counts, tables, strict=True):
         np.testing.assert_allclose(own, (table * table.grad).detach(), atol=1e-4)
 
 
+@pytest.mark.parametrize(("k", "count"), [(1, 100), (3, 160)])
+def test_a_small_sample_gets_few_states_and_predicts_as_well_as_the_true_number(k, count):
+    truth = machine("hmm", k, 5, 1.0, 0.7, seed=1)
+    strings = sample_strings(truth, count)
+    chosen, told = fit_strings(strings, 5), fit_strings(strings, 5, num_states=k)
+    length = np.mean(list(map(len, strings)))
+    assert chosen.num_states <= k + 2
+    assert divergence(truth, chosen) < divergence(truth, told) + 0.02 * length
+
+
 @pytest.mark.parametrize("kind", ["hmm", "dpfa", "pfa"])
 def test_it_finds_the_machine_and_its_size(kind):
-    truth = machine(kind, 4, 5, 0.5, 0.4, seed=3)
-    wfa = fit_strings(sample_strings(truth, 800), 5)
+    truth = machine(kind, 6, 5, 0.5, 0.3, seed=3)
+    wfa = fit_strings(sample_strings(truth, 2000), 5)
     assert_distribution(wfa)
-    # Maximum likelihood on the true arcs loses about (weights / 2) / strings, here 0.02.
-    assert divergence(truth, wfa) < 0.05
-    assert 3 <= wfa.num_states <= 5
+    # Maximum likelihood on the true arcs loses about (weights / 2) / strings, here 0.01.
+    assert divergence(truth, wfa) < 0.03
+    assert 4 <= wfa.num_states <= 7
 
 
 def test_a_sample_too_large_to_search_whole_is_all_counted(monkeypatch):
-    monkeypatch.setattr(search, "_FIRST_STEPS", 500)
-    monkeypatch.setattr(search, "_LATER_STEPS", 1000)
+    monkeypatch.setattr("torchwfa.learning.search._MOST_STEPS", 1000)
     strings = [[0, 1]] * 9000 + [[1]] * 995 + [[2]] * 5
     wfa = fit_strings(strings).requires_grad_(False)
     visits = torch.linalg.solve(torch.eye(wfa.num_states) - wfa.M.T, wfa.beta)

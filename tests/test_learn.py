@@ -12,14 +12,14 @@ from toys import Echo, Lock, Scripted
 
 import torchwfa
 from torchwfa import Trajectories
-from torchwfa.automata.tables import Tables
 from torchwfa.envs.gym_import import opened
-from torchwfa.envs.recorder import Behaviour, Recorder
+from torchwfa.envs.recorder import Recorder
 from torchwfa.formats.log import write_log
-from torchwfa.planning.agent import Round
-from torchwfa.planning.exploration import Following, routes
-from torchwfa.training.interaction import chosen_round, round_ends
-from torchwfa.training.rounds import with_levels
+from torchwfa.learning.interaction import chosen_round, round_ends
+from torchwfa.learning.rounds import with_levels
+from torchwfa.models.model import Model
+from torchwfa.policies.agent import Round
+from torchwfa.policies.exploration import EpsilonGreedy, GoalDirected, Uniform, routes
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def test_the_same_seed_gives_the_same_agent_on_any_number_of_threads():
     assert torchwfa.evaluate(agents[0], torchwfa.tiger()).mean > 19
 
 
-def test_touring_opens_a_lock_that_random_play_never_does():
+def test_seeking_goals_opens_a_lock_that_random_play_never_does():
     assert not torchwfa.sample(Lock, 40_000).reward.any()
     agent = torchwfa.learn(Lock, steps=40_000)
     assert torchwfa.evaluate(agent, Lock, episodes=2).mean == pytest.approx(0.95**11)
@@ -71,10 +71,16 @@ def test_routes_discount_by_the_distance():
     assert routes(ring, np.array([0]))[0, :, 2] == pytest.approx([0.95**4, 0.95**2])
 
 
-def test_logged_probabilities_are_those_of_the_actions(tiger_agent):
+@pytest.mark.parametrize("directed", [False, True])
+def test_logged_probabilities_are_those_of_the_actions(tiger_agent, directed):
     rng = np.random.default_rng(0)
     recorder = Recorder(torchwfa.tiger(), 100, rng)
-    recorder.run(Following(tiger_agent, (0.2, 0.6), rng), 100_000)
+    policy = (
+        GoalDirected(tiger_agent, np.ones((2, 3)), rng)
+        if directed
+        else EpsilonGreedy(tiger_agent, 3, (0.2, 0.6), rng)
+    )
+    recorder.run(policy, 100_000)
     data = recorder.trajectories()
     assert np.bincount(data.action, 1 / data.probability) / data.num_steps == pytest.approx([1] * 3, abs=0.04)
 
@@ -96,8 +102,8 @@ def test_the_last_agent_is_kept_unless_an_earlier_is_clearly_better(means, chose
 
 
 def test_a_warm_start_follows_the_rewards_to_their_new_levels():
-    tables = Tables(None, None, torch.tensor([[[0.25, 0.75]]]), None)._replace(start=torch.ones(2, 1))
-    moved = with_levels(tables, torch.tensor([[0.0, 1.0]]), torch.tensor([[-5.0, 0.0, 1.1]]))
+    model = Model(None, torch.ones(2, 1), torch.tensor([[[0.25, 0.75]]]), None, None)
+    moved = with_levels(model, torch.tensor([[0.0, 1.0]]), torch.tensor([[-5.0, 0.0, 1.1]]))
     assert moved.transition.tolist() == [[[0, 0.25, 0.75]]]
 
 
@@ -146,10 +152,10 @@ def test_a_policy_that_lasts_longer_than_the_last_is_still_measured():
     rng = np.random.default_rng(0)
     with opened(lambda: Scripted(script={2: (0, 0, True, False, {})})) as world:
         recorder = Recorder(world, 100, rng)
-        recorder.run(Behaviour(2, rng), 1000)
+        recorder.run(Uniform(2, rng), 1000)
         for copy in world._copies:
             copy.script = {2: (0, 1, False, False, {})}
-        assert recorder.run(Behaviour(2, rng), 1000).tolist() == [1] * 10
+        assert recorder.run(Uniform(2, rng), 1000).tolist() == [1] * 10
 
 
 def test_a_kept_log_reads_back_whole_and_holds_no_formula(tmp_path):

@@ -3,12 +3,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import torchwfa
 
+ROOT = Path(__file__).parents[1]
+RELEASED = ROOT.parent / "shared" / "released" / "check.py"
 # Each may import only from those before it.
 LAYERS = [
-    "checks", "storage", "ranks", "kernels", "functional", "automata", "algebra", "data",
-    "envs", "spectral", "planning", "formats", "training", "report", "cli",
+    "checks", "storage", "ranks", "kernels", "functional", "automata", "algebra", "data", "models",
+    "spectral", "policies", "envs", "planning", "evaluation", "formats", "learning", "report", "cli",
 ]  # fmt: skip
 
 
@@ -33,3 +37,17 @@ def test_the_layer_imports_nothing_heavy():
 
 def test_every_public_name_is_documented():
     assert [name for name in torchwfa.__all__ if not getattr(torchwfa, name).__doc__] == []
+
+
+def test_only_an_agent_reads_its_dynamics():
+    package = Path(torchwfa.__file__).parent
+    readers = {
+        path.name for path in package.rglob("*.py") if "._dynamics" in path.read_text(encoding="utf-8")
+    }
+    assert readers == {"agent.py", "controller.py"}
+
+
+@pytest.mark.skipif(not RELEASED.exists(), reason="the record of the releases is not beside the project")
+def test_what_each_release_offered_and_stored_still_works():
+    done = subprocess.run([sys.executable, RELEASED], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

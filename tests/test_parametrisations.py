@@ -1,5 +1,6 @@
 """Stochastic and signed weights, behind the same β, B and τ."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -9,20 +10,27 @@ from oracles import as_batch, strings
 from torch.testing import assert_close
 
 from torchwfa import POMDP, WFA, StochasticWFA, ValueHead
-from torchwfa.automata.process import Events
+from torchwfa.data.events import Events, Openings
+from torchwfa.data.names import Names
 from torchwfa.data.strings import Alphabet
-from torchwfa.training.start import _as_signed
+from torchwfa.learning.start import _as_signed
 
 
 def events_of(steps):
+    """Of (action, observation, level), where observation 2 is the end and 3 is missing."""
     action, observation, level = torch.as_tensor(steps).T
-    return Events(action, observation[:, None], level)
+    return Events(action, level, observation[:, None] % 2, observation[:, None] > 1, observation == 2)
+
+
+def unseen(batch, factors):
+    missing = torch.ones(batch, factors, dtype=torch.bool)
+    return Openings(0 * missing, missing, ~missing[:, 0])
 
 
 def signed_copy(wfa):
     """For 2 actions; 2 observations and the end; and 2 levels."""
     events = events_of(list(itertools.product(range(2), range(3), range(2))))
-    return _as_signed(wfa.tables(), Alphabet(events, (2,), wfa.reward_levels))
+    return _as_signed(wfa._model(), Alphabet(events, (2,), wfa.reward_levels, None))
 
 
 def test_stochastic_weights_are_the_lemma_of_their_tables():
@@ -74,7 +82,7 @@ def test_log_probabilities_against_the_forward_algorithm(convert):
         expected.append(np.log(belief.sum()))
         belief /= belief.sum()
     model, events, symbols = convert(wfa), events_of(steps), torch.arange(4)[None]
-    scanned = model.scan_events(events, torch.tensor([[3]]), symbols, torch.tensor([4]))
+    scanned = model.scan_events(events, unseen(1, 1), symbols, torch.tensor([4]))
     assert model.log_probabilities(*scanned, events, symbols)[0].tolist() == pytest.approx(expected, abs=1e-3)
 
 
@@ -86,8 +94,9 @@ def test_reward_levels_must_fit_the_actions():
 def test_a_factored_scan_equals_the_dense_automatons():
     wfa, x = StochasticWFA(2, [3, 2, 2], 4, reward_levels=[1.0]).double(), torch.randint(24, (5, 6))
     action, *readings = torch.unravel_index(torch.arange(24), (2, 3, 2, 2))
-    events, lengths = Events(action, torch.stack(readings, dim=1), 0 * action), torch.arange(2, 7)
-    states, log_scale = wfa.scan_events(events, torch.full((5, 3), 4), x, lengths)
+    readings, lengths = torch.stack(readings, dim=1), torch.arange(2, 7)
+    events = Events(action, 0 * action, readings, readings < 0, action < 0)
+    states, log_scale = wfa.scan_events(events, unseen(5, 3), x, lengths)
     dense_states, dense_scale = wfa.scan(x, lengths)
     assert_close(states, dense_states)
     assert_close(log_scale, dense_scale + np.log(2) * torch.arange(7).double().minimum(lengths[:, None]))
@@ -97,9 +106,23 @@ def test_a_factored_scan_equals_the_dense_automatons():
 def test_hundreds_of_sensors_do_not_underflow_and_the_value_needs_no_dense_b():
     wfa, readings = StochasticWFA(1, [4] * 200, 1, reward_levels=[1.0]), torch.randint(4, (1, 200))
     zero = torch.zeros(1, dtype=torch.int64)
-    _, log_scale = wfa.scan_events(Events(zero, readings, zero), readings * 0 + 5, zero[None], zero + 1)
+    _, log_scale = wfa.scan_events(
+        Events(zero, zero, readings, readings < 0, zero < 0), unseen(1, 200), zero[None], zero + 1
+    )
     exact = wfa.tables().emission[torch.arange(200), 0, 0, readings[0]].log().sum()
     assert log_scale[0, 1].item() == pytest.approx(exact.item(), rel=1e-5)
     assert ValueHead(0.9)(wfa).item() == pytest.approx(10, rel=1e-4)
     with pytest.raises(ValueError, match="past the limit"):
         wfa(zero[None])
+
+
+def test_tables_give_the_automaton_back():
+    wfa = StochasticWFA(2, [3, 2], 4)
+    wfa.emission.data[0, ..., -1] = 0  # so that it can end
+    for again in (StochasticWFA.from_tables(wfa.tables(), (3, 2), wfa.reward_levels), through_a_model(wfa)):
+        assert_close((again.beta, again.B, again.tau), (wfa.beta, wfa.B, wfa.tau))
+
+
+def through_a_model(wfa):
+    names = Names.checked("ab", ["xyz", "uv"], "pq")
+    return StochasticWFA._of(dataclasses.replace(wfa._model(), names=names), wfa.reward_levels)

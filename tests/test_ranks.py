@@ -16,11 +16,11 @@ from toys import tiger_frame, write_parts
 import torchwfa
 from torchwfa.cli import launch
 from torchwfa.formats.streaming import shared_stream
+from torchwfa.learning.pipeline import fine_tuned
+from torchwfa.learning.progress import Progress
+from torchwfa.learning.settings import Settings
 from torchwfa.ranks import ALONE, SharedError
 from torchwfa.spectral.sketch import Sums
-from torchwfa.training.pipeline import fine_tuned
-from torchwfa.training.progress import Progress
-from torchwfa.training.settings import Settings
 
 
 def shared_work(ranks, folder):

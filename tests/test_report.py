@@ -17,9 +17,9 @@ from oracles import TIGER_OPTIMUM, random_pomdp
 import torchwfa
 from torchwfa import write_report
 from torchwfa.data.encoding import encode
-from torchwfa.planning.estimate import Coverage, Estimate, Interval
 from torchwfa.planning.graphs.outline import agreement, outline_of
-from torchwfa.planning.graphs.tour import Tour
+from torchwfa.planning.graphs.rollouts import Rollouts
+from torchwfa.policies.estimate import Coverage, Estimate, Interval
 from torchwfa.report import held_out, page
 from torchwfa.report.summary import worth_rows
 from torchwfa.report.verdict import judged, verdict
@@ -128,9 +128,9 @@ def test_tigers_graph_and_states(tiger_agent, tmp_path):
         "“listen”|",
     ):
         assert part in text
-    outline = outline_of(tour := Tour(tiger_agent))
-    assert (len(outline.actions), agreement(outline, tour)) == (5, 1)
-    assert (outline.value, tour.value) == pytest.approx([TIGER_OPTIMUM] * 2, abs=2e-3)
+    outline = outline_of(rollouts := Rollouts(tiger_agent))
+    assert (len(outline.actions), agreement(outline, rollouts)) == (5, 1)
+    assert (outline.value, rollouts.value) == pytest.approx([TIGER_OPTIMUM] * 2, abs=2e-3)
 
 
 @pytest.mark.parametrize("model", ["tt", "stochastic"])
@@ -141,7 +141,7 @@ def test_rules_over_two_sensors_earn_what_is_stated(model):
     seen = np.column_stack(np.divmod(plain.observation, 2))
     data = torchwfa.Trajectories(plain.action, seen, plain.reward, lengths=plain.lengths)
     agent = torchwfa.fit(data, 0.7, model=model, max_epochs=0, estimate=False)
-    outline, own = outline_of(Tour(agent)), agent._dynamics
+    outline, own = outline_of(Rollouts(agent)), agent._model
     assert max(len(rule.box) for rule in outline.rules) == 2
 
     def following(node, readings):
@@ -159,15 +159,15 @@ def test_rules_over_two_sensors_earn_what_is_stated(model):
     assert outline.value == pytest.approx(own.beta @ values[following(-1, (-1, -1))], rel=1e-4)
 
 
-def test_a_tour_that_draws_its_readings_agrees_with_one_that_lists_them(monkeypatch):
+def test_rollouts_that_draw_their_readings_agree_with_those_that_list_them(monkeypatch):
     data = torchwfa.sample(torchwfa.with_noise(torchwfa.tiger(), 2), 10_000)
     for model in ("tt", "stochastic"):
         agent = torchwfa.fit(data, model=model, num_states=2, max_epochs=0, estimate=False)
-        listed = Tour(agent).reckoned(agent._vectors.numpy())[1]
+        listed = Rollouts(agent).reckoned(agent._vectors.numpy())[1]
         assert listed > 0  # so the policy heeds its readings: to listen for ever earns -20
         with monkeypatch.context() as patch:
-            patch.setattr("torchwfa.planning.graphs.tour._MOST_LISTED", 0)
-            stderr, drawn = Tour(agent).reckoned(agent._vectors.numpy())
+            patch.setattr("torchwfa.planning.graphs.rollouts._MOST_LISTED", 0)
+            stderr, drawn = Rollouts(agent).reckoned(agent._vectors.numpy())
         assert drawn == pytest.approx(listed, abs=4 * stderr)
         assert 0 < stderr < 0.5
 
@@ -178,8 +178,8 @@ def test_the_true_model_predicts_held_out_steps_as_theory_says(tiger_agent):
     heard = rng.integers(2, size=(100, 1)) ^ (rng.random((100, 100)) < 0.15)
     actions = np.tile([0] * 98 + [1, 2], (100, 1))
     alphabet, strings = encode(torchwfa.Trajectories(actions, heard, np.full((100, 100), -1.0)))
-    steps = held_out.replay(tiger_agent._dynamics, alphabet, strings, 10_000)
-    ((model, plain),) = held_out.reading_scores(tiger_agent._dynamics, steps, alphabet, strings).values()
+    steps = held_out.replay(tiger_agent, alphabet, strings, 10_000)
+    ((model, plain),) = held_out.reading_scores(tiger_agent, steps, alphabet, strings).values()
     # Finding the side costs one bit in each episode.
     assert (model, plain) == pytest.approx(((0.85**0.85 * 0.15**0.15) ** 0.98 * 0.5**0.03, 0.5), abs=0.01)
 

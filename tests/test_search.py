@@ -10,90 +10,136 @@ from oracles import random_pomdp
 from torch.testing import assert_close
 
 import torchwfa
-from torchwfa import POMDP, StochasticWFA, Trajectories
-from torchwfa.automata.tables import Tables
+from torchwfa import POMDP, Trajectories
 from torchwfa.data.encoding import encode
-from torchwfa.training.likelihood import Likelihood, free_weights
-from torchwfa.training.merging import merge, merge_losses
+from torchwfa.learning.corpus import Corpus
+from torchwfa.learning.likelihood import Likelihood
+from torchwfa.learning.merging import merge_losses
+from torchwfa.learning.smoothing import smoothed
+from torchwfa.models.counts import Counts
+from torchwfa.models.emissions.categorical import Categorical
+from torchwfa.models.model import Model
 
 
-def random_tables(alphabet, k):
-    wfa = StochasticWFA.blank(alphabet.factor_sizes, k, alphabet.reward_levels)
-    return Tables(*(table.detach() for table in wfa.tables()))
+def likelihood_of(data):
+    return Likelihood(Corpus.of(*encode(data)), Categorical)
+
+
+def random_model(likelihood, k, contexts=None):
+    prior = likelihood.prior(k, contexts or likelihood.alphabet.num_actions + 1)
+    return likelihood.m_step(Counts(*(table * (torch.randn(table.shape).exp() + 0.1) for table in prior)), 0)
+
+
+def every_path(model, actions, seen, rewards):
+    k, emission = model.num_states, model.emission.probabilities
+    for path in itertools.product(range(k), repeat=len(actions) + 1):
+        steps = list(zip(actions, path, rewards, path[1:], seen, strict=False))
+        weights = (model.transition[a, s, r * k + t] * emission[0, a, t, o] for a, s, r, t, o in steps)
+        yield path, steps, float(model.start[0, path[0]] * math.prod(weights))
 
 
 def test_expected_counts_against_every_hidden_path():
-    actions, seen, rewards, k = [0, 1, 0, 1], [1, 0, 0, 1], [0, 1, 1, 0], 2
-    alphabet, strings = encode(Trajectories(actions, seen, rewards))
-    tables = random_tables(alphabet, k)
-    total, counts = 0.0, torch.zeros_like(tables.transition)
-    for path in itertools.product(range(k), repeat=5):
-        steps = list(zip(actions, path, rewards, path[1:], seen, strict=False))
-        weight = tables.start[0, path[0]] * math.prod(
-            tables.transition[a, s, r * k + t] * tables.emission[0, a, t, o] for a, s, r, t, o in steps
-        )
+    steps, k = ([0, 1, 0, 1], [1, 0, 0, 1], [0, 1, 1, 0]), 2
+    likelihood = likelihood_of(Trajectories(*steps))
+    model = random_model(likelihood, k)
+    total, counts = 0.0, torch.zeros_like(model.transition)
+    for _, taken, weight in every_path(model, *steps):
         total += weight
-        for a, s, r, t, _ in steps:
+        for a, s, r, t, _ in taken:
             counts[a, s, r * k + t] += weight
-    expected, log_likelihood = Likelihood(alphabet, strings).expected_counts(tables)
+    expected, log_likelihood = likelihood.e_step(model)
     assert log_likelihood == pytest.approx(math.log(total), abs=1e-5)
     assert_close(expected.transition, counts / total)
 
 
-@pytest.mark.parametrize(
-    ("k", "sensors", "tied"), [(3, 1, False), (20, 2, True), (70, 5, False), (115, 40, True)]
-)
-def test_the_fused_counts_against_autograd(k, sensors, tied):
+def test_paths_are_drawn_from_the_posterior():
+    steps, draws = ([0, 1], [1, 0], [0, 0]), 20_000
+    likelihood = likelihood_of(Trajectories(*(np.tile(field, (draws, 1)) for field in steps)))
+    model = random_model(likelihood, 2)
+    exact = np.array([weight for *_, weight in every_path(model, *steps)])
+    drawn = likelihood.corpus.sample_path(model, np.random.default_rng(0)).reshape(draws, 3) @ [4, 2, 1]
+    assert np.bincount(drawn, minlength=8) / draws == pytest.approx(exact / exact.sum(), abs=0.012)
+
+
+@pytest.mark.parametrize(("k", "sensors", "contexts"), [(3, 1, 4), (20, 2, 2), (70, 5, 4), (115, 40, 1)])
+def test_the_fused_gradient_against_autograd(k, sensors, contexts):
     """With missing readings, first observations, endings, and episodes that are cut in pieces."""
     rng = np.random.default_rng(k)
     action, reward, seen = *rng.integers(3, size=(2, 3000)), rng.integers(-1, 4, size=(3000, sensors))
     ends = {"first_observations": seen[:30], "terminated": rng.random(30) < 0.5}
     alphabet, strings = encode(Trajectories(action, seen, reward, lengths=[2710] + [10] * 29, **ends))
-    tables = Tables(*(table + 0.01 for table in random_tables(alphabet, k))).normalised()
-    tables = tables._replace(emission=tables.emission[:, :1]) if tied else tables
-    leaves = Tables(*(table.double().requires_grad_() for table in tables))
-    exact = leaves.scan(alphabet.events, strings.first, strings.symbols, strings.lengths, every_step=False)[
-        1
-    ].sum()
+    likelihood = Likelihood(Corpus.of(alphabet, strings), Categorical)
+    model = random_model(likelihood, k, contexts)
+    leaves = [table.double().requires_grad_() for table in model.probabilities()]
+    exact = forward_algorithm(Model(model.names, *leaves[:3], Categorical(leaves[3], ())), alphabet, strings)
     exact.backward()
-    counts, log_likelihood = Likelihood(alphabet, strings).expected_counts(tables)
+    counts, log_likelihood = likelihood.e_step(model)
     assert log_likelihood == pytest.approx(exact.item(), rel=1e-5)
-    for own, leaf in zip(counts, leaves, strict=True):
-        assert (own - leaf * leaf.grad).abs().sum() < 0.01 * own.sum()
+    for table, leaf in zip(counts, leaves, strict=True):
+        assert (table - leaf * leaf.grad).abs().sum() < 0.01 * table.sum()
+
+
+def forward_algorithm(model, alphabet, strings):
+    opening = model.context[-1].expand(len(strings.lengths))
+    first = model.emission.log_prob(*strings.first[:2], opening).exp() * model.termination[-1, :, 0]
+    state, total, gains = model.start[strings.midway.long()] * first, 0, model.log_prob(alphabet.events).exp()
+    for symbols, running in zip(strings.symbols.T, strings.mask().T, strict=True):
+        events = alphabet.events.take(symbols)
+        moved = (state @ model.transition).unflatten(2, (-1, model.num_states))
+        moved = moved[events.action, torch.arange(len(state)), events.level] * gains[symbols]
+        state = moved.where(running[:, None], state)
+        total, state = total + state.sum(dim=1).log().sum(), state / state.sum(dim=1, keepdim=True)
+    return total
+
+
+def test_repeated_strings_are_read_once_and_count_in_full():
+    corpus = likelihood_of(torchwfa.sample(torchwfa.tiger(), 3000, episode_length=2)).corpus
+    model = random_model(Likelihood(corpus, Categorical), 3)
+    assert len(corpus.distinct()) < len(corpus) / 10
+    assert_close(corpus.distinct().sweep(model)[:2], corpus.sweep(model)[:2], rtol=1e-2, atol=1e-2)
 
 
 @pytest.mark.parametrize(("env", "tied"), [(torchwfa.tiger(), False), (torchwfa.gridworld("S..G"), True)])
 def test_emissions_are_tied_where_the_action_does_not_change_them(env, tied):
-    emission = torchwfa.fit(torchwfa.sample(env, 10_000), max_epochs=0)._dynamics.emission[0, :-1]
+    agent = torchwfa.fit(torchwfa.sample(env, 10_000), max_epochs=0, estimate=False)
+    emission = agent._model.emissions[0, :-1]
     assert np.allclose(emission, emission[0]) == tied
 
 
 def test_each_em_step_raises_the_likelihood():
-    likelihood = Likelihood(*encode(torchwfa.sample(random_pomdp(0), 3000)))
-    tables, values = random_tables(likelihood.alphabet, 3), []
+    likelihood = likelihood_of(torchwfa.sample(random_pomdp(0), 3000))
+    model, values = random_model(likelihood, 3), []
     for _ in range(10):
-        counts, value = likelihood.expected_counts(tables)
-        tables, values = likelihood.estimate(counts), [*values, value]
+        counts, value = likelihood.e_step(model)
+        model, values = likelihood.m_step(counts), [*values, value]
     assert (np.diff(values) > 0).all()
 
 
 def test_a_distribution_has_one_weight_fewer_than_outcomes():
     rng = np.random.default_rng(0)
-    likelihood = Likelihood(*encode(Trajectories([0] * 9000, rng.integers(11, size=9000), [0] * 9000)))
-    counts, _ = likelihood.expected_counts(likelihood.uninformed(1))
-    assert free_weights(counts) == pytest.approx(10, abs=0.1)
+    likelihood = likelihood_of(Trajectories([0] * 9000, rng.integers(11, size=9000), [0] * 9000))
+    model = random_model(likelihood, 1)
+    assert model.free_parameters(likelihood.e_step(model)[0]) == pytest.approx(10, abs=0.1)
+
+
+def test_smoothing_pools_states_that_are_alike_and_keeps_apart_those_that_are_not():
+    likelihood = likelihood_of(Trajectories([0] * 4, [0, 1, 2, 3], [0] * 4))
+    alike = torch.from_numpy(np.random.default_rng(0).multinomial(12, [0.25] * 4, size=(1, 1, 30))).float()
+    counts = likelihood.prior(30, 1)._replace(transition=50 * torch.eye(30)[None], emission=alike)
+    model = smoothed(likelihood, counts)
+    assert (model.emission.probabilities - 0.25).abs().max() < 0.1 < (alike / 12 - 0.25).abs().max() / 2
+    assert model.transition[0].diagonal().min() > 0.999
 
 
 def test_only_a_states_copy_merges_for_free():
-    likelihood = Likelihood(*encode(torchwfa.sample(random_pomdp(0, sharpness=3), 5000)))
-    tables = likelihood.ascend(random_tables(likelihood.alphabet, 3))
-    members = torch.eye(3)[:, [0, 1, 2, 1]]
-    split = tables.mapped(rows=members, columns=members / members.sum(dim=1, keepdim=True))
-    counts, _ = likelihood.expected_counts(split)
-    losses = merge_losses(split, counts.transition.sum(dim=(0, 2)), likelihood.alphabet, likelihood.strings)
-    assert losses[1, 3].item() == pytest.approx(0, abs=0.01)
+    likelihood = likelihood_of(torchwfa.sample(random_pomdp(0, sharpness=3), 5000))
+    model, source = likelihood.ascend(random_model(likelihood, 3), 200), torch.tensor([0, 1, 2, 1])
+    split = model.remap(source)
+    counts, _ = likelihood.e_step(split)
+    losses = merge_losses(split, counts.occupancy.numpy(), likelihood.corpus)
+    assert losses[1, 3] == pytest.approx(0, abs=0.01)
     assert min(losses[0, 1], losses[0, 2], losses[2, 3]) > 50
-    assert_close(merge(counts, [(1, 3)]), likelihood.expected_counts(tables)[0], rtol=1e-3, atol=1e-2)
+    assert_close(counts.merged(source), likelihood.e_step(model)[0], rtol=1e-3, atol=1e-2)
 
 
 def test_growing_finds_a_cue_that_no_window_reaches():

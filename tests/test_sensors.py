@@ -10,8 +10,9 @@ from torch.testing import assert_close
 import torchwfa
 from torchwfa import StochasticWFA, TensorTrainWFA, Trajectories, evaluate, fit
 from torchwfa.data.names import Names
-from torchwfa.planning.factored import FactoredDynamics
-from torchwfa.planning.sampling import observation_classes
+from torchwfa.models.classes import observation_classes
+from torchwfa.models.emissions.categorical import Categorical
+from torchwfa.models.model import Model
 
 TIGER = torchwfa.tiger()
 ONE_COIN = torchwfa.with_noise(TIGER, 1)
@@ -84,13 +85,17 @@ def test_a_cue_that_only_two_sensors_together_give(model):
 
 def test_the_cores_are_the_trained_automaton():
     wfa, names = StochasticWFA(2, [3, 2], 3).double(), Names.checked("ab", ["xyz", "uv"], ["p", "q"])
-    assert_close(FactoredDynamics.learned(wfa, names, episodes=10, missed=np.zeros((2, 2))).to_wfa().B, wfa.B)
+    assert_close(wfa._deployed(names, episodes=10, missing=np.zeros((2, 3))).to_wfa().B, wfa.B)
 
 
 @pytest.mark.parametrize("sensors", [2, 9, 41], ids=["listed", "clustered", "sampled"])
 def test_classes_keep_what_observations_say_of_the_state(sensors):
-    emission = np.tile([[0.6, 0.4], [0.4, 0.6]], (sensors, 1, 1))
-    shown = observation_classes(emission, [2] * sensors, min(32, 2**sensors), np.random.default_rng(0))
+    names, either = Names.checked("a", ["xy"] * sensors, range(sensors)), torch.full((2, 2), 0.5)
+    emission = Categorical(
+        torch.tensor([[0.6, 0.4], [0.4, 0.6]], dtype=torch.float64).repeat(sensors, 1, 1, 1), ()
+    )
+    model = Model(names, either, either[None], either[None], emission, missing=np.zeros((sensors, 2)))
+    shown = observation_classes(model, 0, np.random.default_rng(0))
     best_guess = binom.pmf(np.arange(sensors + 1), sensors, [[0.4], [0.6]]).max(axis=0).sum() / 2
     assert shown.sum(axis=0) == pytest.approx([1, 1])
     assert shown.max(axis=1).sum() / 2 == pytest.approx(best_guess, abs=0.005)

@@ -40,7 +40,7 @@ def noisy_view():
 
 def test_a_projection_is_a_product_of_cores(noisy_view):
     projection, view = noisy_view
-    action, observation, level = (field.numpy() for field in view.alphabet.events)
+    action, level, observation, *_ = (field.numpy() for field in view.alphabet.events)
     digits = np.column_stack([action * view.alphabet.reward_levels.shape[1] + level, observation])
     offset, width = projection._offsets[2], projection._widths[2]
     for position in range(7):

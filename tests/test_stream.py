@@ -13,7 +13,7 @@ from toys import tiger_frame, write_parts
 import torchwfa
 from torchwfa.data.selection import selected
 from torchwfa.data.shard import divided
-from torchwfa.training.refinement import refined
+from torchwfa.learning.refinement import refined
 
 
 @pytest.fixture(autouse=True)
@@ -103,7 +103,7 @@ def test_an_action_and_a_disaster_that_the_sample_lacks_are_learned(frame, tmp_p
     jump = stream.actions.index("jump")
     assert jump not in stream.sample.action
     agent = torchwfa.fit(stream, max_epochs=1)
-    assert agent._dynamics.rewards[:, jump].max() < -9000
+    assert agent._rewards[:, jump].max() < -9000
     assert agent.episode().act() == "listen"
     assert np.sum(agent.estimate.coverage.visits) == pytest.approx(8001)
 

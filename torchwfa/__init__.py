@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from torchwfa import functional
-from torchwfa.automata.stochastic import StochasticWFA
 from torchwfa.automata.tensor_train import TensorTrainWFA
 from torchwfa.automata.value import ValueHead
 from torchwfa.automata.wfa import WFA
 from torchwfa.envs.registry import register_ids
+from torchwfa.functional import DivergenceError
 
 if TYPE_CHECKING:
     from torchwfa import algebra
@@ -23,38 +23,45 @@ if TYPE_CHECKING:
     from torchwfa.envs.recorder import sample
     from torchwfa.envs.simulator import Simulator
     from torchwfa.envs.tiger import tiger
+    from torchwfa.evaluation.simulation import evaluate
     from torchwfa.formats.att import read_att, write_att
     from torchwfa.formats.dot import to_dot
     from torchwfa.formats.log import read_log
     from torchwfa.formats.pautomac import read_pautomac, read_pautomac_model
     from torchwfa.formats.pomdp_file import read_pomdp
     from torchwfa.formats.streaming import stream_log
-    from torchwfa.planning.agent import Agent
-    from torchwfa.planning.controller import Controller
+    from torchwfa.learning.datamodule import TrajectoryDataModule
+    from torchwfa.learning.interaction import learn
+    from torchwfa.learning.module import FineTuner
+    from torchwfa.learning.pipeline import fit
+    from torchwfa.learning.strings import fit_strings
+    from torchwfa.models.stochastic import StochasticWFA
     from torchwfa.planning.distillation import fit_controller
-    from torchwfa.planning.evaluation import evaluate
-    from torchwfa.planning.loading import load
     from torchwfa.planning.solve import solve
+    from torchwfa.policies.agent import Agent, Episode
+    from torchwfa.policies.controller import Controller
+    from torchwfa.policies.estimate import Estimate
+    from torchwfa.policies.loading import load
+    from torchwfa.policies.policy import Policy
     from torchwfa.report.exports import export
     from torchwfa.report.page import write_report
     from torchwfa.spectral.labels import spectral_from_labels
     from torchwfa.spectral.queries import spectral_from_queries
     from torchwfa.spectral.start import spectral_init
     from torchwfa.spectral.stream import HankelSketch
-    from torchwfa.training.datamodule import TrajectoryDataModule
-    from torchwfa.training.interaction import learn
-    from torchwfa.training.module import FineTuner
-    from torchwfa.training.pipeline import fit
-    from torchwfa.training.strings.search import fit_strings
 
 __all__ = [
     "POMDP",
     "WFA",
     "Agent",
     "Controller",
+    "DivergenceError",
+    "Episode",
+    "Estimate",
     "FineTuner",
     "GymnasiumEnv",
     "HankelSketch",
+    "Policy",
     "Simulator",
     "StochasticWFA",
     "TensorTrainWFA",
@@ -95,23 +102,27 @@ __all__ = [
 
 # Imported on first use, so that the layer does not wait for Lightning, numba, scipy or pandas.
 _HOMES = {
-    "Agent": "planning.agent",
-    "Controller": "planning.controller",
-    "FineTuner": "training.module",
+    "Agent": "policies.agent",
+    "Controller": "policies.controller",
+    "Episode": "policies.agent",
+    "Estimate": "policies.estimate",
+    "FineTuner": "learning.module",
     "GymnasiumEnv": "envs.gym_export",
     "HankelSketch": "spectral.stream",
     "POMDP": "envs.pomdp",
+    "Policy": "policies.policy",
     "Simulator": "envs.simulator",
+    "StochasticWFA": "models.stochastic",
     "Trajectories": "data.trajectories",
-    "TrajectoryDataModule": "training.datamodule",
-    "evaluate": "planning.evaluation",
+    "TrajectoryDataModule": "learning.datamodule",
+    "evaluate": "evaluation.simulation",
     "export": "report.exports",
-    "fit": "training.pipeline",
+    "fit": "learning.pipeline",
     "fit_controller": "planning.distillation",
-    "fit_strings": "training.strings.search",
+    "fit_strings": "learning.strings",
     "gridworld": "envs.gridworld",
-    "learn": "training.interaction",
-    "load": "planning.loading",
+    "learn": "learning.interaction",
+    "load": "policies.loading",
     "next_symbol_probabilities": "automata.language",
     "pad_strings": "data.words",
     "pocman": "envs.pocman",

@@ -24,6 +24,9 @@ _SQUARINGS = 10
 class DivergenceError(ValueError):
     """ρ(γM) ≥ 1, so the automaton has no discounted value."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+
 
 def scan(
     beta: Tensor, B: Tensor, x: Strings, lengths: Tensor | None = None,
@@ -74,10 +77,14 @@ def value(B: Tensor, tau: Tensor, gamma: float) -> Tensor:
     """The theorem: ω = (I − γM)⁻¹τ with M = Σ_σ B_σ, so that βᵀB_hω = Σ_z γ^|z| f(hz). Shaped like tau."""
     with without_autocast(B):
         step = _convergent(_discounted_step(raised(B), gamma))
-        tau = _checked_tau(raised(tau), step[None])
-        identity = torch.eye(step.shape[0], dtype=step.dtype, device=step.device)
-        omega = torch.linalg.solve(identity - step, tau)
+        omega = neumann_sum(step, _checked_tau(raised(tau), step[None]))
     return omega.to(result_dtype(B))
+
+
+def neumann_sum(step: Tensor, tau: Tensor) -> Tensor:
+    """Σₙ stepⁿ τ = (I − step)⁻¹τ, for a step [k, k] whose spectral radius is known to be below 1."""
+    identity = torch.eye(step.shape[0], dtype=step.dtype, device=step.device)
+    return torch.linalg.solve(identity - step, tau)
 
 
 def penalty(B: Tensor, gamma: float) -> Tensor:

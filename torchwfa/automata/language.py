@@ -53,7 +53,7 @@ def sample_strings(wfa: WFA, count: int, *, seed: int = 0, max_length: int | Non
         raise ValueError(
             f"the weights of all strings sum to {float(beta @ z):.3g}, so there are none to draw"
         )
-    usual = float(beta @ _summed(B, z) / (beta @ z)) - 1
+    usual = float(beta @ functional.neumann_sum(B.sum(dim=0), z) / (beta @ z)) - 1
     longest = MAX_STEPS if max_length is None else check_count("max_length", max_length, least=0)
     if count * min(usual, longest) > MAX_STEPS:
         raise ValueError(
@@ -89,12 +89,7 @@ def _outlook(B: Tensor, tau: Tensor) -> Tensor:
             f"the weights of all strings have no finite sum: the spectral radius of M is {radius:.6g}, and "
             "must be below 1. Scale B down, or remove any states that no string reaches or ends from"
         )
-    return torch.cat([B @ _summed(B, tau), tau[None]])
-
-
-def _summed(B: Tensor, vector: Tensor) -> Tensor:
-    """(I − M)⁻¹ vector, [k]."""
-    return torch.linalg.solve(torch.eye(len(vector), dtype=B.dtype, device=B.device) - B.sum(dim=0), vector)
+    return torch.cat([B @ functional.neumann_sum(B.sum(dim=0), tau), tau[None]])
 
 
 def _shares(states: Tensor, outlook: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """The theorem as a module."""
 
+import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from torchwfa import functional
@@ -24,3 +26,8 @@ class ValueHead(nn.Module):
 
     def extra_repr(self) -> str:
         return f"gamma={self.gamma}"
+
+
+def discounted_value(M: NDArray, tau: NDArray, gamma: float) -> NDArray:
+    """The ValueHead's ω, for arrays: M [k, k], and τ [k] or [k, outputs]."""
+    return functional.value(torch.tensor(M)[None], torch.tensor(tau), gamma).numpy()

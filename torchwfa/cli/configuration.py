@@ -19,10 +19,10 @@ from torchwfa.cli import schema
 from torchwfa.cli.schema import Config
 from torchwfa.envs.environment import Environment
 from torchwfa.envs.gym_import import MOST_COPIES, SimulatorError, made_by_id
+from torchwfa.evaluation.simulation import MAX_EPISODES
 from torchwfa.formats.tokens import read_text
+from torchwfa.learning.settings import ACCELERATORS, Settings
 from torchwfa.planning.distillation import MAX_PAIRS
-from torchwfa.planning.evaluation import MAX_EPISODES
-from torchwfa.training.settings import ACCELERATORS, Settings
 
 # An installed package holds its own copy; a checkout keeps them beside it.
 _PACKAGE = Path(__file__).resolve().parents[1]

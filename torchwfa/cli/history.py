@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from torchwfa.data.names import PLAIN, as_number
-from torchwfa.planning.agent import Agent, Episode
+from torchwfa.policies.agent import Agent, Episode
 
 _REWARD = "reward"
 

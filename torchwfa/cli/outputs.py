@@ -66,11 +66,11 @@ def read_metrics(folder: Path) -> Metrics:
 
 def _export(run: Run, folder: Path) -> None:
     try:
-        tour = run.tour
+        rollouts = run.rollouts
     except ValueError as error:
         skipped, hopeful = dict.fromkeys(FILES, str(error)), False
     else:
-        written, skipped = write_exports(tour, folder, QUICK)
+        written, skipped = write_exports(rollouts, folder, QUICK)
         run.files |= {name: FILES[name] for name in written}
         run.metrics["files"] += written
         hopeful = bool(skipped)

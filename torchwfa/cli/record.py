@@ -18,7 +18,7 @@ import torch
 from torchwfa import storage
 from torchwfa.cli.schema import Config
 from torchwfa.data.stream import Data, sample_of
-from torchwfa.training.progress import SUBFOLDER
+from torchwfa.learning.progress import SUBFOLDER
 
 RECORD, FAULT = "run.json", "error.txt"
 _PACKAGES = (

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from torchwfa.cli.history import replayed
-from torchwfa.planning.agent import Agent
-from torchwfa.planning.loading import load
+from torchwfa.policies.agent import Agent
+from torchwfa.policies.loading import load
 
 _HISTORY = """Each action that was taken, and then what was seen after it. '' is nothing. Several sensors are
 heat=71.5,noise=loud, or JSON: '{"heat": 71.5, "noise": "loud"}'. A reward that is seen is one
@@ -65,7 +65,7 @@ def _simulated(agent: Agent, settings: list[str]) -> dict[str, Any]:
     from hydra import compose, initialize_config_dir
 
     from torchwfa.cli import configuration
-    from torchwfa.planning.evaluation import evaluate
+    from torchwfa.evaluation.simulation import evaluate
     from torchwfa.report.verdict import evaluation_metrics
 
     keys = [setting.partition("=")[0].lstrip("+") for setting in settings]

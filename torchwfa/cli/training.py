@@ -22,18 +22,18 @@ from torchwfa.data.stream import Data, sample_of
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.envs.environment import Environment
 from torchwfa.envs.gym_import import opened
+from torchwfa.evaluation.simulation import horizon
 from torchwfa.formats.log import write_log
 from torchwfa.formats.parquet import holds_parquet
 from torchwfa.formats.streaming import shared_stream
-from torchwfa.planning.agent import Agent
-from torchwfa.planning.evaluation import horizon
+from torchwfa.learning.interaction import Interaction
+from torchwfa.learning.progress import Progress
+from torchwfa.learning.settings import Settings
+from torchwfa.policies.agent import Agent
 from torchwfa.ranks import Ranks
 from torchwfa.report.run import Metrics, Run
 from torchwfa.report.verdict import curve_metrics, evaluation_metrics
 from torchwfa.storage import write_text
-from torchwfa.training.interaction import Interaction
-from torchwfa.training.progress import Progress
-from torchwfa.training.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ def _at_once(
         log.info("Learning from %s in %s%s", steps, episodes, f", on {ranks.size} ranks" * (ranks.size > 1))
         Progress(folder).check_same("data", digest_of(data))
 
-        from torchwfa.training.pipeline import fine_tuned, planned  # Lightning is slow: check the input first
+        from torchwfa.learning.pipeline import fine_tuned, planned  # Lightning is slow: check the input first
 
         tuned = fine_tuned(data, watched, Progress(folder, ranks))
     fitted = planned(tuned, Progress(folder))
@@ -103,7 +103,7 @@ def _at_once(
 
 def _follow(config: Config, settings: Settings, folder: Path, ranks: Ranks) -> None:
     """What the other ranks do, in step with `_at_once`."""
-    from torchwfa.training.pipeline import fine_tuned
+    from torchwfa.learning.pipeline import fine_tuned
 
     with warnings.catch_warnings(action="ignore"):  # the first rank gives them
         watched = with_watchers(settings, config.trainer, folder)

@@ -8,7 +8,7 @@ from typing import Any
 from hydra.utils import get_class, instantiate
 
 from torchwfa.cli.schema import Trainer
-from torchwfa.training.settings import Settings
+from torchwfa.learning.settings import Settings
 
 
 def with_watchers(settings: Settings, trainer: Trainer, folder: Path) -> Settings:

@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchwfa.automata.process import Events
 from torchwfa.checks import MAX_NAMES, USE_TENSOR_TRAIN
+from torchwfa.data.events import Events
 from torchwfa.data.rewards import RewardLevels, with_extremes
 from torchwfa.data.strings import Alphabet, Part, Split, Strings
 from torchwfa.data.trajectories import MISSING, Trajectories
@@ -49,25 +49,20 @@ class Encoding(NamedTuple):
         return cls(levels, uses / len(action), int(longest))
 
     def apply(self, data: Trajectories) -> Part:
-        sizes, action = data._names.sizes, data.action
-        boundary, missing = max(sizes), max(sizes) + 1
-        observation, first = (
-            np.where(readings == MISSING, missing, readings)
-            for readings in (
-                data._names.with_reward(data.observation.reshape(data.num_steps, -1), data.reward),
-                data._names.with_reward(data.first_observation.reshape(data.num_episodes, -1), None),
-            )
-        )
-        marked = [boundary] + [missing] * (len(sizes) - 1)
-        observation[data.lengths.cumsum()[data.terminated] - 1] = marked
-        level = self.levels.of(action, data.reward)
-        symbols, examples = distinct_rows([action, *observation.T, level])
-        events = Events(*(torch.from_numpy(field[examples]).long() for field in (action, observation, level)))
+        names, action, level = data._names, data.action, self.levels.of(data.action, data.reward)
+        seen = names.with_reward(data.observation.reshape(data.num_steps, -1), data.reward)
+        ends = np.zeros(data.num_steps, dtype=bool)
+        ends[data.lengths.cumsum()[data.terminated] - 1] = True
+        seen = np.where(ends[:, None], MISSING, seen)
+        symbols, examples = distinct_rows([action, ends, *(column + 1 for column in seen.T), level])
+        taken, paid, ended = (torch.from_numpy(field[examples]) for field in (action, level, ends))
+        events = Events(taken.long(), paid.long(), *_readings(seen[examples]), ended)
 
         # Without probabilities, the best guess is that the logger did not look at the history.
         probability = self.shares[action] if data.probability is None else data.probability
         lengths, episode, is_first = _cut(data.lengths, self.longest)
         is_first &= ~data._midway[episode]
+        first = names.with_reward(data.first_observation.reshape(data.num_episodes, -1), None)
         mask = np.arange(lengths.max()) < lengths[:, None]
 
         def padded(values: NDArray, dtype: type) -> Tensor:
@@ -75,13 +70,19 @@ class Encoding(NamedTuple):
             table[mask] = values
             return torch.from_numpy(table)
 
-        return Alphabet(events, sizes, torch.tensor(self.levels.means)), Strings(
+        return Alphabet(events, names.sizes, torch.tensor(self.levels.means), names), Strings(
             padded(symbols, np.int64),
             torch.from_numpy(lengths),
-            torch.from_numpy(np.where(is_first[:, None], first[episode], marked)).long(),
+            *_readings(np.where(is_first[:, None], first[episode], MISSING)),
+            torch.from_numpy(~is_first),
             padded(data.reward - self.levels.means[action[examples], level[examples]][symbols], np.float32),
             padded(1 / (len(self.shares) * probability.clip(min=1e-6)), np.float32),
         )
+
+
+def _readings(indices: NDArray) -> tuple[Tensor, Tensor]:
+    """[n, factors] → the readings, and whether each is missing."""
+    return torch.from_numpy(indices.clip(min=0)).long(), torch.from_numpy(indices == MISSING)
 
 
 def check_trajectories(data: object) -> None:
@@ -106,21 +107,24 @@ def joined(alphabet: Alphabet, strings: Strings) -> Part:
     if partly_missing(alphabet):
         advice = f"steps with only some of their readings count as having none; {USE_TENSOR_TRAIN}"
         warnings.warn(advice, stacklevel=1)
-    strides = torch.tensor(
-        [math.prod(sizes[j + 1 :]) for j in range(len(sizes))], device=strings.first.device
+    strides = strings.lengths.new_tensor([math.prod(sizes[j + 1 :]) for j in range(len(sizes))])
+
+    def join(readings: Tensor, missing: Tensor) -> tuple[Tensor, Tensor]:
+        lost = missing.any(dim=1, keepdim=True)
+        return (readings * strides).sum(dim=1, keepdim=True) * ~lost, lost
+
+    readings, missing = join(alphabet.events.readings, alphabet.events.missing)
+    first_readings, first_missing = join(strings.first_readings, strings.first_missing)
+    events = alphabet.events._replace(readings=readings, missing=missing)
+    return (
+        alphabet._replace(events=events, factor_sizes=(count,)),
+        strings._replace(first_readings=first_readings, first_missing=first_missing),
     )
-
-    def join(readings: Tensor) -> Tensor:
-        whole = (readings * strides).sum(dim=1).masked_fill((readings > max(sizes)).any(dim=1), count + 1)
-        return whole.masked_fill(readings[:, 0] == max(sizes), count)[:, None]
-
-    events = alphabet.events._replace(observation=join(alphabet.events.observation))
-    return Alphabet(events, (count,), alphabet.reward_levels), strings._replace(first=join(strings.first))
 
 
 def partly_missing(alphabet: Alphabet) -> bool:
-    readings = alphabet.events.observation
-    return bool(((readings > alphabet.boundary).any(dim=1) & (readings < alphabet.boundary).any(dim=1)).any())
+    missing = alphabet.events.missing
+    return bool((missing.any(dim=1) & ~missing.all(dim=1)).any())
 
 
 def count_joint(sizes: Sequence[int]) -> int:

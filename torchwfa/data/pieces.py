@@ -43,18 +43,6 @@ class Pieces(NamedTuple):
         """The first pieces: about this many tokens, or all that there are."""
         return self.take(slice(np.searchsorted(self.begins, steps)))
 
-    def distinct(self) -> tuple[Pieces, NDArray]:
-        """Each different piece once, in order of appearance, and how often each occurs."""
-        first: dict[tuple[int, bytes], int] = {}
-        text, size = self.tokens.tobytes(), self.tokens.itemsize
-        spans = zip(*(own.tolist() for own in (self.midway, self.begins, self.lengths)), strict=True)
-        earliest = [
-            first.setdefault((midway, text[size * begin : size * (begin + length)]), row)
-            for row, (midway, begin, length) in enumerate(spans)
-        ]
-        rows, repeats = np.unique(earliest, return_counts=True)
-        return self.take(rows), repeats
-
 
 def _counting_up(sizes: NDArray) -> NDArray:
     """0, 1, … size − 1 for each size, end to end."""

@@ -22,6 +22,8 @@ def selected(data: Trajectories, kept: NDArray) -> Trajectories:
         if (values := getattr(data, name)) is not None:
             setattr(part, name, values[kept])
     part.lengths, part.first_observation = lasts - firsts + 1, data.first_observation[own]
+    part.raw = {sensor: numbers[kept] for sensor, numbers in data.raw.items()}
+    part.first_raw = {sensor: numbers[own] for sensor, numbers in data.first_raw.items()}
     part.terminated = data.terminated[own] & (lasts == ends[own] - 1)
     part._midway = data._midway[own] | (firsts > (ends - data.lengths)[own])
     return part
@@ -33,4 +35,8 @@ def concatenated(parts: Sequence[Trajectories]) -> Trajectories:
     for name in _BY_STEP + _BY_EPISODE:
         if getattr(whole, name) is not None:
             setattr(whole, name, np.concatenate([getattr(part, name) for part in parts]))
+    whole.raw = {sensor: np.concatenate([part.raw[sensor] for part in parts]) for sensor in whole.raw}
+    whole.first_raw = {
+        sensor: np.concatenate([part.first_raw[sensor] for part in parts]) for sensor in whole.raw
+    }
     return whole

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from torchwfa.automata.process import Events
 from torchwfa.data.encoding import Encoding, joined, split_of
+from torchwfa.data.events import Events
 from torchwfa.data.stream import Data, TrajectoryStream
 from torchwfa.data.strings import Alphabet, Part, Split, Strings
 from torchwfa.data.trajectories import Trajectories
@@ -55,5 +55,5 @@ def _with_every_action(alphabet: Alphabet) -> Alphabet:
     """A sample may lack a rare action, and a model needs some event for each."""
     events, every = alphabet.events, torch.arange(alphabet.num_actions)
     absent = every[~torch.isin(every, events.action)]
-    more = absent, absent.new_zeros(len(absent), len(alphabet.factor_sizes)), torch.zeros_like(absent)
+    more = absent, *(field.new_zeros(len(absent), *field.shape[1:]) for field in events[1:])
     return alphabet._replace(events=Events(*map(torch.cat, zip(events, more, strict=True))))

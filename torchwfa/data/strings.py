@@ -5,11 +5,17 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from torchwfa.automata.process import Events
+from torchwfa.data.events import Events, Openings
+from torchwfa.data.names import Names
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT_STEPS = 0.1, 100_000
+
+
+def held_out_steps(steps: int) -> int:
+    return min(int(_HELD_OUT_SHARE * steps), _MOST_HELD_OUT_STEPS)
 
 
 class Alphabet(NamedTuple):
@@ -18,14 +24,15 @@ class Alphabet(NamedTuple):
     factor_sizes: tuple[int, ...]
     reward_levels: Tensor
     """[actions, levels], float64."""
+    names: Names
 
     @property
     def num_actions(self) -> int:
         return len(self.reward_levels)
 
     @property
-    def boundary(self) -> int:
-        """The reading that marks a boundary; one more is a missing reading. See `Events`."""
+    def num_readings(self) -> int:
+        """Those of the largest factor."""
         return max(self.factor_sizes)
 
     @property
@@ -40,8 +47,10 @@ class Strings(NamedTuple):
     """[strings, time]: indices of events. Padding is 0 here and below."""
     lengths: Tensor
     """[strings]"""
-    first: Tensor
-    """[strings, factors]: what was seen before the first action, coded as in `Events`."""
+    first_readings: Tensor
+    first_missing: Tensor
+    midway: Tensor
+    """These three are the fields of `Openings`."""
     residuals: Tensor
     """[strings, time]: each reward, less that of its level."""
     ratios: Tensor
@@ -50,6 +59,14 @@ class Strings(NamedTuple):
     @property
     def num_steps(self) -> int:
         return int(self.lengths.sum())
+
+    @property
+    def first(self) -> Openings:
+        return Openings(self.first_readings, self.first_missing, self.midway)
+
+    def last(self) -> Tensor:
+        """[strings]: each one's last symbol."""
+        return self.symbols.gather(1, self.lengths[:, None] - 1)[:, 0]
 
     def mask(self) -> Tensor:
         """[strings, time]: true for a step, false for padding."""
@@ -78,7 +95,7 @@ class Strings(NamedTuple):
 
     def hold_out(self) -> tuple[Strings, Strings]:
         """Those to train on, and those to judge by. A lone string has to serve as both."""
-        held = self.rows_for(min(int(_HELD_OUT_SHARE * self.num_steps), _MOST_HELD_OUT_STEPS))
+        held = self.rows_for(held_out_steps(self.num_steps))
         return self.take(slice(held, None)) if len(self.lengths) > 1 else self, self.take(slice(held))
 
     def rows_for(self, steps: int) -> int:
@@ -90,13 +107,18 @@ Part = tuple[Alphabet, Strings]
 """Some strings, and what their symbols stand for."""
 
 
-def missing_rates(alphabet: Alphabet, strings: Strings) -> Tensor:
-    """[factors, actions]: how often a reading is missing, but for the last, which many logs lack."""
+def missing_rates(alphabet: Alphabet, strings: Strings) -> NDArray:
+    """[factors, actions + 1]: how often a reading is missing after each action, and before the first.
+
+    A string's last does not count, since many logs lack it.
+    """
     inner = strings._replace(lengths=strings.lengths - 1).mask()
     counts = torch.bincount(strings.symbols[inner], minlength=alphabet.num_events).double()
-    missing, action = alphabet.events.observation.T > alphabet.boundary, alphabet.events.action
+    missing, action = alphabet.events.missing.T, alphabet.events.action
     lost = counts.new_zeros(len(missing), alphabet.num_actions).index_add(1, action, missing * counts)
-    return lost / (1 + torch.bincount(action, counts, minlength=alphabet.num_actions))
+    unread = strings.first_missing[~strings.midway].double().mean(dim=0).nan_to_num(1)
+    taken = torch.bincount(action, counts, minlength=alphabet.num_actions)
+    return torch.column_stack([lost / (1 + taken), unread]).numpy()
 
 
 class Split(NamedTuple):

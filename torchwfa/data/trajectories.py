@@ -53,6 +53,8 @@ class Trajectories(Named):
     Attributes:
         action, observation, reward, probability: [steps]; `observation` may be [steps, sensors].
         lengths, first_observation, terminated: [episodes], likewise.
+        raw, first_raw: for each sensor in `bins`, the numbers behind `observation` [steps] and
+            `first_observation` [episodes], with NaN for a missing one.
     """
 
     def __init__(
@@ -86,11 +88,14 @@ class Trajectories(Named):
         if first_observations is not None:
             first = self._per_episode("first_observations", first_observations, seen.shape[1:])
             seen = _joined([seen, first])
-        codes, readings, sensors, edges = _encode_readings(seen, observation_names, sensor_names, bins)
+        codes, readings, sensors, edges, raw = _encode_readings(seen, observation_names, sensor_names, bins)
         self._names = Names.checked(action_names, readings, sensors, edges)
         self.observation, self.first_observation = codes[: self.num_steps], codes[self.num_steps :]
+        self.raw = {sensor: numbers[: self.num_steps] for sensor, numbers in raw.items()}
+        self.first_raw = {sensor: numbers[self.num_steps :] for sensor, numbers in raw.items()}
         if first_observations is None:
             self.first_observation = np.full((self.num_episodes, *codes.shape[1:]), MISSING)
+            self.first_raw = {sensor: np.full(self.num_episodes, np.nan) for sensor in raw}
 
         self.reward = _numbers("rewards", per_step("rewards", rewards))
         self._require(
@@ -231,8 +236,8 @@ def _flatten(name: str, values: Any, lengths: ArrayLike | None, extra_axes: int)
 
 def _encode_readings(
     seen: NDArray, names: Any, sensors: Sequence[str] | None, rules: Rules
-) -> tuple[NDArray, list[Sequence[str]], list[str], list[tuple[int, Sequence[float]]]]:
-    """Observations [n] or [n, sensors] → their indices; and the readings, sensors and bins of `Names`."""
+) -> tuple[NDArray, list[Sequence[str]], list[str], list[tuple[int, Sequence[float]]], dict[str, NDArray]]:
+    """Observations [n] or [n, sensors] → indices; the readings, sensors and bins of `Names`; raw numbers."""
     if seen.ndim == 1:
         if sensors is not None:
             raise ValueError("sensor_names needs observations with one more axis than actions has")
@@ -246,6 +251,7 @@ def _encode_readings(
     columns = seen.reshape(len(seen), -1)
     codes, readings = np.empty(columns.shape, dtype=np.int32), []
     edges: list[tuple[int, Sequence[float]]] = []
+    raw = {}
     for j, sensor in enumerate(sensors or [PLAIN]):
         rule = named.get(sensor, usual)
         numbers = None if rule is False else _reals(sensor, columns[:, j], insist=sensor in named)
@@ -255,8 +261,9 @@ def _encode_readings(
             bins = Bins.fit(numbers, rule)
             codes[:, j], own = bin_of(numbers, bins.edges), bins.names
             edges.append((j, bins.edges))
+            raw[sensor] = numbers.copy()
         readings.append(own)
-    return codes.reshape(seen.shape), list(readings), list(sensors), edges
+    return codes.reshape(seen.shape), list(readings), list(sensors), edges, raw
 
 
 def _reals(sensor: str, values: NDArray, *, insist: bool) -> NDArray | None:

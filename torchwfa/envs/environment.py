@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from torchwfa.data.names import Named
 
@@ -25,6 +25,10 @@ class Episodes(ABC):
     """What each showed before the first action, if anything."""
     truncated: NDArray = np.array(False)
     """[batch]: whether each has been cut short by the environment itself."""
+    survival: NDArray = np.array(1.0)
+    """[batch]: the chance that each outlived the last step, where they do not end by lot."""
+    hidden: NDArray | None = None
+    """[batch]: each one's state, if the world is a learned model."""
 
     @abstractmethod
     def step(self, action: NDArray) -> Step:
@@ -52,3 +56,12 @@ class Environment(Named, ABC):
 def check_environment(env: object) -> None:
     if not isinstance(env, Environment):
         raise ValueError(f"expected a POMDP or a built-in environment; got {type(env).__name__}")
+
+
+def checked_actions(action: ArrayLike, batch_size: int, num_actions: int) -> NDArray:
+    action = np.asarray(action)
+    if action.shape != (batch_size,) or action.dtype.kind not in "iu":
+        raise ValueError(f"action must be {batch_size} integers, one for each episode")
+    if action.min() < 0 or action.max() >= num_actions:
+        raise ValueError(f"an action is out of range: they run from 0 to {num_actions - 1}")
+    return action.astype(np.int64)

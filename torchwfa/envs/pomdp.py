@@ -15,7 +15,7 @@ from torchwfa.automata.wfa import WFA
 from torchwfa.checks import check_cells, check_names
 from torchwfa.data.names import Names
 from torchwfa.envs.environment import Environment, Episodes, Step
-from torchwfa.kernels.sparse import advance
+from torchwfa.models.operators import Operators
 
 ROUNDING = 1e-3
 """How far from 1 a distribution may sum; it is then renormalised."""
@@ -107,12 +107,17 @@ class POMDP(Environment):
         return WFA.from_tensors(*map(torch.from_numpy, (self.start, B, tau)))
 
     @cached_property
-    def _operators(self) -> csr_array:
-        """T[:, a, :] · diag(O[:, a, o]) for each symbol, stacked: [symbols · states, states]."""
+    def _operators(self) -> Operators:
+        """B_ao = T[:, a, :] · diag(O[:, a, o]). Nothing is seen before the first action."""
         k, num_actions, num_observations = self.O.shape
         state, action, next_state, observation, probability = self._outcomes
         row = (action * num_observations + observation) * k + state
-        return csr_array((probability, (row, next_state)), shape=(num_actions * num_observations * k, k))
+        B = csr_array((probability, (row, next_state)), shape=(num_actions * num_observations * k, k))
+        starts, extremes = (
+            np.vstack([np.zeros((num_observations, k)), self.start]),
+            np.quantile(self.R, [0, 1]),
+        )
+        return Operators(self._names, B, self.R, np.ones(k), starts, np.full(k, 1 / k), extremes)
 
     def __repr__(self) -> str:
         return f"POMDP({len(self.states)} states, {self._names.describe()}, discount={self.discount})"
@@ -145,7 +150,7 @@ class _Episodes(Episodes):
         reward = pomdp._outcome_rewards[drawn]
         if self._belief is not None:
             reward = np.einsum("bs,bs->b", self._belief, pomdp.R.T[action])
-            moved = advance(self._belief, pomdp._operators, action * len(pomdp.observations) + observation)
+            moved = pomdp._operators.advanced(self._belief, action, observation[:, None])
             self._belief = moved / moved.sum(axis=1, keepdims=True)
         return Step(observation, reward, np.zeros(len(pair), dtype=bool))
 

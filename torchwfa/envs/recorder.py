@@ -8,33 +8,14 @@ import torch
 from numpy.typing import NDArray
 
 from torchwfa.checks import MAX_STEPS, check_cells, check_count
-from torchwfa.data.trajectories import MISSING, Trajectories
+from torchwfa.data.trajectories import Trajectories
 from torchwfa.envs.environment import Environment
 from torchwfa.envs.gym_import import Source, opened
+from torchwfa.envs.rollout import Moment, discounted_returns, rollout
+from torchwfa.policies.exploration import Uniform
+from torchwfa.policies.policy import Policy
 
 _STEPS_AT_ONCE = 1_000_000
-
-
-class Behaviour:
-    """A way of acting in a batch of episodes. This one is the uniform policy."""
-
-    def __init__(self, num_actions: int, rng: np.random.Generator) -> None:
-        self._num_actions, self._rng = num_actions, rng
-
-    def begin(self, first: NDArray) -> None:
-        """first: [batch, sensors], as every observation here."""
-        self._batch_size = len(first)
-
-    def act(self) -> tuple[NDArray, NDArray]:
-        """Actions [batch], and the probability with which each was chosen."""
-        action = self._rng.integers(self._num_actions, size=self._batch_size)
-        return action, np.full(self._batch_size, 1 / self._num_actions)
-
-    def observe(self, action: NDArray, observation: NDArray) -> None:
-        pass
-
-    def paid(self, reward: NDArray) -> None:
-        """The step's rewards [batch], which `evaluate` gives just before `observe`."""
 
 
 class _Wave(NamedTuple):
@@ -47,6 +28,23 @@ class _Wave(NamedTuple):
     lengths: NDArray
     first: NDArray
     terminated: NDArray
+
+    @classmethod
+    def of(cls, moments: Sequence[Moment], probability: NDArray) -> "_Wave":
+        """probability: [episodes, time]."""
+
+        def stacked(field: str, dtype: type) -> NDArray:
+            return np.stack([getattr(moment, field) for moment in moments], axis=1).astype(dtype, copy=False)
+
+        taken = stacked("weight", bool)
+        action, observation = stacked("action", np.int32)[taken], stacked("observation", np.int32)[taken]
+        reward, terminated = (
+            stacked("reward", float)[taken],
+            np.asarray(stacked("terminated", bool).any(axis=1)),
+        )
+        return cls(
+            action, probability[taken], observation, reward, taken.sum(axis=1), moments[0].seen, terminated
+        )
 
 
 class Recorder:
@@ -61,17 +59,17 @@ class Recorder:
     def num_steps(self) -> int:
         return sum(len(wave.action) for wave in self._waves)
 
-    def run(self, behaviour: Behaviour, steps: int, gamma: float = 1.0) -> NDArray:
+    def run(self, policy: Policy, steps: int, gamma: float = 1.0) -> NDArray:
         """Take exactly this many steps. Gives the return of each episode that had its full time."""
         returns, longest = [np.empty(0)], 0
         while steps:
             # So few side by side that the steps should not run out before they end.
             expected = min(self._length, 2 * longest or self._length)
             count = max(1, min(self._env._most_at_once, min(steps, _STEPS_AT_ONCE) // expected))
-            reward, finished = self._run_wave(behaviour, count, steps)
+            moments, finished = self._run_wave(policy, count, steps)
             if finished:
-                returns.append(reward @ gamma ** np.arange(reward.shape[1]))
-            longest = max(longest, reward.shape[1])
+                returns.append(discounted_returns(moments, gamma))
+            longest = max(longest, len(moments))
             steps -= len(self._waves[-1].action)
         return np.concatenate(returns)
 
@@ -97,30 +95,21 @@ class Recorder:
         self._stored, self._rng.bit_generator.state = len(self._waves), stored[-1]["rng"]
         self._env._restore(stored[-1]["env"])
 
-    def _run_wave(self, behaviour: Behaviour, count: int, left: int) -> tuple[NDArray, bool]:
-        """The rewards [count, time], and whether every episode finished within the steps that are left."""
-        episodes, shape = self._env._begin(count, self._rng, False), (count, len(self._env._names.sizes))
-        first = np.full(shape, MISSING) if episodes.first is None else episodes.first.reshape(shape)
-        running, terminated = np.ones(count, dtype=bool), np.zeros(count, dtype=bool)
-        steps: list[tuple[NDArray, ...]] = []
-        behaviour.begin(first)
+    def _run_wave(self, policy: Policy, count: int, left: int) -> tuple[list[Moment], bool]:
+        """The steps, and whether every episode finished within those that are left."""
+        moments, probabilities = list[Moment](), []
+        probability_of = getattr(policy, "probability", lambda state, action: np.ones(count))
         try:
-            while len(steps) < self._length and 0 < running.sum() <= left:
-                left -= int(running.sum())
-                action, probability = behaviour.act()
-                observation, reward, ends = episodes.step(action)
-                observation = np.where(running[:, None], observation.reshape(shape), MISSING).astype(np.int32)
-                steps.append((running, action.astype(np.int32), probability, observation, reward * running))
-                terminated |= ends & running
-                running = running & ~ends & ~episodes.truncated
-                behaviour.observe(action, observation)
+            for moment in rollout(self._env, policy, episodes=count, horizon=self._length, rng=self._rng):
+                probabilities.append(probability_of(moment.state, moment.action))
+                moments.append(moment._replace(state=None))
+                left -= int(moment.weight.sum())
+                if np.count_nonzero(moment.next_weight) > left:
+                    break
         finally:
-            if steps:
-                taken, *fields = (np.stack(field, axis=1) for field in zip(*steps, strict=True))
-                self._waves.append(
-                    _Wave._make([*(own[taken] for own in fields), taken.sum(1), first, terminated])
-                )
-        return fields[-1], len(steps) == self._length or not running.any()
+            if moments:
+                self._waves.append(_Wave.of(moments, np.stack(probabilities, axis=1)))
+        return moments, len(moments) == self._length or not moments[-1].next_weight.any()
 
 
 def _joined(waves: Sequence[_Wave]) -> _Wave:
@@ -136,5 +125,5 @@ def sample(env: Source, steps: int, *, episode_length: int = 100, seed: int = 0)
     with opened(env) as environment:
         check_cells("the log's readings", steps, len(environment._names.sizes))
         recorder = Recorder(environment, episode_length, np.random.default_rng(seed))
-        recorder.run(Behaviour(len(environment.actions), np.random.default_rng([seed, 1])), steps)
+        recorder.run(Uniform(len(environment.actions), np.random.default_rng([seed, 1])), steps)
     return recorder.trajectories()

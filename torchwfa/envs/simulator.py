@@ -5,13 +5,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from torchwfa.checks import check_count
 from torchwfa.data.trajectories import MISSING
-from torchwfa.envs.environment import Environment, Step, check_environment
+from torchwfa.envs.environment import Environment, Step, check_environment, checked_actions
 
 
 class Simulator:
     """Steps a batch of episodes. It shows observations and rewards, and keeps the state to itself."""
-
-    _averaged = False
 
     def __init__(self, env: Environment, *, seed: int = 0) -> None:
         check_environment(env)
@@ -23,17 +21,13 @@ class Simulator:
         self._ended = np.zeros(
             check_count("batch_size", batch_size, most=self._env._most_at_once), dtype=bool
         )
-        self._episodes = self._env._begin(batch_size, self._rng, self._averaged)
+        self._episodes = self._env._begin(batch_size, self._rng, False)
         return self._episodes.first
 
     def step(self, action: ArrayLike) -> Step:
         """action [batch] → (observation, reward, terminated). An ended episode shows −1, and pays 0."""
-        action, num_actions = np.asarray(action), len(self._env.actions)
-        if action.shape != self._ended.shape or action.dtype.kind not in "iu":
-            raise ValueError(f"action must be {len(self._ended)} integers, one for each episode")
-        if action.min() < 0 or action.max() >= num_actions:
-            raise ValueError(f"an action is out of range: they run from 0 to {num_actions - 1}")
-        observation, reward, terminated = self._episodes.step(action.astype(np.int64))
+        action = checked_actions(action, len(self._ended), len(self._env.actions))
+        observation, reward, terminated = self._episodes.step(action)
         observation[self._ended], reward[self._ended] = MISSING, 0
         self._ended = self._ended | terminated | self._episodes.truncated
         return Step(observation, reward, self._ended.copy())

@@ -6,35 +6,38 @@ from typing import Any
 
 from torchwfa.checks import check_cells
 from torchwfa.data.names import Names
+from torchwfa.planning.graphs.rollouts import Rollouts
 from torchwfa.planning.graphs.table import Graph
-from torchwfa.planning.graphs.tour import Tour
 
 VERSION = 1
 _MARKUP = {ord(mark): f"\\u{ord(mark):04x}" for mark in "<>&"}
 
 
-def controller_json(tour: Tour, graph: Graph) -> str:
+def controller_json(rollouts: Rollouts, graph: Graph) -> str:
     """A finite-state controller: a table of actions and successors."""
-    actions = tour.vector_actions[graph.plans].tolist()
+    actions = rollouts.vector_actions[graph.plans].tolist()
     nodes = [{"action": a, "next": row} for a, row in zip(actions, graph.successors.tolist(), strict=True)]
     returns = {"controller": graph.value, "agent": graph.agent_value}
     body = {"model_return": returns, "start": graph.starts.tolist(), "nodes": nodes}
-    return _dumped("controller", tour.model.names, body)
+    return _dumped("controller", rollouts.model.names, body)
 
 
-def tracker_json(tour: Tour, most: int) -> str:
+def tracker_json(rollouts: Rollouts, most: int) -> str:
     """The agent's own arithmetic, if it has at most this many numbers."""
-    model = tour.model
-    columns = sum(math.prod(size + 1 for size in factor.shown.shape[2:]) for factor in model.factors)
-    rows = len(tour.vectors) + (len(model.transitions) + 1) * (model.num_states + columns)
+    model = rollouts.model
+    columns = sum(
+        math.prod(size + 1 for size in factor.emission.shape[2:]) for factor in rollouts.columns.factors
+    )
+    rows = len(rollouts.vectors) + (len(model.transitions) + 1) * (model.num_states + columns)
     check_cells("the file", rows, model.num_states, limit=most)
-    plans = zip(tour.vector_actions.tolist(), tour.vectors.tolist(), strict=True)
+    plans = zip(rollouts.vector_actions.tolist(), rollouts.vectors.tolist(), strict=True)
     body = {
-        "start": model.start.tolist(),
+        "start": model.beta.tolist(),
         "typical": model.typical.tolist(),
         "transitions": model.transitions.tolist(),
         "factors": [
-            {"sensors": own.sensors, "likelihood": own.likelihoods().tolist()} for own in model.factors
+            {"sensors": own.sensors, "likelihood": own.likelihoods().tolist()}
+            for own in rollouts.columns.factors
         ],
         "plans": [{"action": action, "values": values} for action, values in plans],
     }

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torchwfa.checks import check_cells
 from torchwfa.envs.pomdp import MAX_OUTCOMES
 from torchwfa.formats.pomdp_file import NAME_NOTE
-from torchwfa.planning.graphs.hidden import OPENING, HiddenModel
+from torchwfa.models.model import OPENING, Model
+from torchwfa.planning.graphs.rollouts import Rollouts
 from torchwfa.planning.graphs.table import Graph
-from torchwfa.planning.graphs.tour import Tour
 
 _KEYWORDS = """discount values states actions observations t o r uniform identity reward cost start include
 exclude reset"""
@@ -29,13 +29,15 @@ class Layout:
     each that has just shown it, and `begin`. Where they end, the last state and observation are `end`.
     """
 
-    def __init__(self, tour: Tour) -> None:
-        self.model = model = tour.model
-        self._tour, self._k = tour, model.num_states
-        gain = tour.first_value - (tour.vectors @ model.start).max()
-        self.opens = bool(gain > _OPENING_MATTERS * abs(tour.first_value) + 1e-12)
-        self.ends = bool((1 - model.transitions.sum(axis=2)).max() > _ENDING_MATTERS * (1 - model.gamma))
-        self._digits, self._chances = model.listed(opening=self.opens)
+    def __init__(self, rollouts: Rollouts) -> None:
+        self.model = model = rollouts.model
+        self._rollouts, self._k = rollouts, model.num_states
+        gain = rollouts.first_value - (rollouts.vectors @ model.beta).max()
+        self.opens = bool(gain > _OPENING_MATTERS * abs(rollouts.first_value) + 1e-12)
+        self.ends = bool(
+            (1 - model.transitions.sum(axis=2)).max() > _ENDING_MATTERS * (1 - self._rollouts.gamma)
+        )
+        self._digits, self._chances = self._rollouts.columns.listed(opening=self.opens)
         self.observations = [_observation_name(model, own) for own in self._digits]
         self.observations += ["end"] * self.ends
         self.states = [f"s{s}" for s in range(self._k)]
@@ -55,7 +57,7 @@ class Layout:
             yield "# so a return from `begin` is the discount times the return from the first real action."
         if self.ends:
             yield "# An episode that has ended stays in `end`, and earns nothing more."
-        yield f"discount: {model.gamma!r}\nvalues: reward\nstates: {' '.join(self.states)}"
+        yield f"discount: {self._rollouts.gamma!r}\nvalues: reward\nstates: {' '.join(self.states)}"
         actions = yield from _declared("actions", model.names.actions)
         observations = yield from _declared("observations", self.observations)
         yield f"start: {_numbers(start)}"
@@ -68,13 +70,13 @@ class Layout:
 
     def alpha(self, graph: Graph | None, most: int) -> Iterator[str]:
         """Every vector of the agent's; then, with a graph, again for each further node that follows it."""
-        tour = self._tour
-        plans = np.arange(len(tour.vectors)) if graph is None else self._lines(graph)[0]
+        rollouts = self._rollouts
+        plans = np.arange(len(rollouts.vectors)) if graph is None else self._lines(graph)[0]
         check_cells("the file", len(plans), len(self.states), limit=most)
-        vectors, actions = tour.vectors[plans], tour.vector_actions[plans].tolist()
+        vectors, actions = rollouts.vectors[plans], rollouts.vector_actions[plans].tolist()
         if self.opens:
             # One more vector is the best in `begin`, and nowhere else.
-            value = self.model.gamma * self._tour.first_value
+            value = self._rollouts.gamma * self._rollouts.first_value
             worse = min(vectors.min(), value) - 1
             vectors = np.pad(np.tile(vectors, 2), (0, 1), constant_values=worse)
             vectors[-1, -1], actions = value, [*actions, 0]
@@ -85,7 +87,7 @@ class Layout:
         plans, line_of = self._lines(graph)
         columns = np.ravel_multi_index(tuple(self._digits.T), [size + 1 for size in self.model.names.sizes])
         rows = dict(zip(line_of.tolist(), line_of[graph.successors[:, columns]].tolist(), strict=True))
-        actions = self._tour.vector_actions[plans].tolist()
+        actions = self._rollouts.vector_actions[plans].tolist()
         if self.opens:
             rows[len(plans)], actions = line_of[graph.starts[columns]].tolist(), [*actions, 0]
         for line, action in enumerate(actions):
@@ -94,7 +96,7 @@ class Layout:
 
     def _lines(self, graph: Graph) -> tuple[NDArray, NDArray]:
         """The plan on each line, and each node's line. Node 0 is the first of its plan, so it wins ties."""
-        count, again = len(self._tour.vectors), np.ones(len(graph.plans), dtype=bool)
+        count, again = len(self._rollouts.vectors), np.ones(len(graph.plans), dtype=bool)
         again[np.unique(graph.plans, return_index=True)[1]] = False
         lines = np.where(again, count + again.cumsum() - 1, graph.plans)
         return np.append(np.arange(count), graph.plans[again]), lines
@@ -112,16 +114,16 @@ class Layout:
             self._chances[:OPENING].mT,
         )
         if self.opens:
-            start[real], T[:, real, k:real], O[:, real, 0] = 1, model.start, 1
+            start[real], T[:, real, k:real], O[:, real, 0] = 1, model.beta, 1
             O[:, k:real, :seen] = self._chances[OPENING].T
         else:
-            start[:k] = model.start
+            start[:k] = model.beta
         if self.ends:
             T[..., -1], O[:, -1, -1] = (1 - T.sum(axis=2)).clip(min=0), 1
         return start, T / T.sum(axis=2, keepdims=True), O, R
 
 
-def _observation_name(model: HiddenModel, digits: NDArray) -> str:
+def _observation_name(model: Model, digits: NDArray) -> str:
     names = model.names
     readings = [(*own, "missing")[digit] for own, digit in zip(names.readings, digits, strict=True)]
     return (

@@ -32,6 +32,8 @@ class Readings(NamedTuple):
     names: Sequence[str]
     edges: tuple[float, ...] | None
     """If it is binned."""
+    raw: tuple[NDArray, NDArray] | None = None
+    """Then also the numbers behind `first` and `after`."""
 
 
 class Binning(NamedTuple):
@@ -78,7 +80,9 @@ def read_sensor(
             raise ValueError(fault)
         warnings.warn(fault, stacklevel=3)
     bins = bins or Bins.fit(np.concatenate([first, after]), rule)
-    return Readings(bin_of(first, bins.edges), bin_of(after, bins.edges), bins.names, bins.edges)
+    return Readings(
+        bin_of(first, bins.edges), bin_of(after, bins.edges), bins.names, bins.edges, (first, after)
+    )
 
 
 def categories(

@@ -51,7 +51,7 @@ class Steps(NamedTuple):
 
     def trajectories(self) -> Trajectories:
         (order, ends), plain = self.episodes, "" in self.sensors
-        first, after, names, edges = zip(*self.readings, strict=True)
+        first, after, names, edges, raw = zip(*self.readings, strict=True)
         data = Trajectories(
             self.actions[order],
             after[0] if plain else np.stack(after, axis=1),
@@ -67,6 +67,9 @@ class Steps(NamedTuple):
         bins = tuple((j, own) for j, own in enumerate(edges) if own is not None)
         gaps = tuple(sorted(float(text) for text in self.gaps if is_number(text)))
         data._names = data._names._replace(bins=bins, gaps=gaps)
+        for sensor, numbers in zip(self.sensors, raw, strict=True):
+            if numbers is not None:
+                data.first_raw[sensor or PLAIN], data.raw[sensor or PLAIN] = numbers
         return data
 
 

@@ -27,13 +27,14 @@ _RARE = np.float32(1e-3)
 _GOLDEN_RATIO = 0.6180339887498949
 
 
-class Model(NamedTuple):
+class Layout(NamedTuple):
+    """A model's weights."""
+
     starts: NDArray  # [starts, width]
     moves: NDArray  # [moves, k, width]
     moves_back: NDArray  # the same, each transposed
-    shown: NDArray  # [rows, width]: the probability of one factor's reading in each state
-    move_of: NDArray  # [events]
-    rows_of: NDArray  # [events, factors]
+    shown: NDArray  # [rows, width]: the probability of one factor's reading in each state, context by context
+    context_rows: NDArray  # where the rows for each move's context begin; the last entry is the opening's
 
 
 class Text(NamedTuple):
@@ -42,14 +43,16 @@ class Text(NamedTuple):
     begins: NDArray  # [strings]: where each one's symbols begin
     lengths: NDArray  # [strings]
     repeats: NDArray  # [strings] float32: how many times each one counts
-    symbols: NDArray  # [steps]
+    symbols: NDArray  # [steps]: events
+    move_of: NDArray  # [events]
+    rows_of: NDArray  # [events, factors]: within their context
 
-    def take(self, rows: slice) -> "Text":
-        return Text(*(field[rows] for field in self[:-1]), self.symbols)  # type: ignore[call-arg]
+    def take(self, rows: slice | NDArray) -> "Text":
+        return Text._make([*(field[rows] for field in self[:5]), *self[5:]])
 
 
 class Sums(NamedTuple):
-    """Zeros at first, shaped as in `Model`."""
+    """Zeros at first, shaped as in `Layout`."""
 
     starts: NDArray  # expected counts
     moves_back: NDArray  # expected counts, over the weights
@@ -66,43 +69,97 @@ class Scratch(NamedTuple):
 
 @_kernel
 def sweep(
-    model: Model, text: Text, sums: Sums, scratch: Scratch, beam: float, counting: bool
+    layout: Layout, text: Text, sums: Sums, scratch: Scratch, beam: float, counting: bool
 ) -> tuple[float, int]:
     """The log-likelihood, and the rows of `moves` read. States less likely than `beam` are dropped."""
     log_likelihood, rows_read = 0.0, 0
     for b in range(len(text.lengths)):
-        own, rows = _forward(model, text, b, scratch, np.float32(beam))
+        own, rows = _forward(layout, text, b, scratch, np.float32(beam))
         log_likelihood, rows_read = log_likelihood + own * text.repeats[b], rows_read + rows
         if counting:
-            rows_read += 3 * _backward(model, text, b, sums, scratch)
+            rows_read += 3 * _backward(layout, text, b, sums, scratch)
     return log_likelihood, rows_read
 
 
+@_kernel
+def messages(
+    layout: Layout, text: Text, scratch: Scratch, beam: float, forward: NDArray, backward: NDArray
+) -> None:
+    """Fill both [positions, width], each row on a scale of its own."""
+    predicted, _, vector, live, weights = scratch
+    first, width = 0, len(vector)
+    for b in range(len(text.lengths)):
+        _forward(layout, text, b, scratch, np.float32(beam))
+        for t in range(text.lengths[b], -1, -1):
+            at, event = (first + t) * width, text.symbols[text.begins[b] + t - 1] if t else 0
+            if t:
+                _gain(vector, layout.shown, text.rows_of, event, layout.context_rows[text.move_of[event]])
+            else:
+                _gain(vector, layout.shown, text.first_rows, b, layout.context_rows[-1])
+            for j in range(0, width if t < text.lengths[b] else 0, LANES):
+                store(vector, j, load(vector, j, LANES) * load(backward, at + j, LANES))
+            _normalise(vector, np.float32(0), np.float32(1))
+            for j in range(0, width, LANES):
+                store(forward, at + j, load(predicted, t * width + j, LANES))
+                store(backward, at + j, load(vector, j, LANES))
+            if t:
+                count = _list_above(vector, 0, _FLOOR, live, weights)
+                _mix(backward, at - width, layout.moves_back, text.move_of[event], live, weights, count)
+        first += text.lengths[b] + 1
+
+
+@kernel()
+def draw_path(
+    moves: NDArray, move: NDArray, forward: NDArray, backward: NDArray, luck: NDArray, path: NDArray
+) -> None:
+    """Sample the states [positions] from `messages`. move: the one that led to each, or −1. luck: uniform."""
+    below = np.empty(moves.shape[1])
+    for t in range(len(path)):
+        total = 0.0
+        for i in range(len(below)):
+            total += backward[t, i] * (forward[t, i] if move[t] < 0 else moves[move[t], path[t - 1], i])
+            below[i] = total
+        for i in range(len(below) - 1):
+            path[t] += below[i] < luck[t] * total
+
+
 @_helper
-def _forward(model: Model, text: Text, b: int, scratch: Scratch, beam: float) -> tuple[float, int]:
+def _gain(gain: NDArray, shown: NDArray, rows: NDArray, row: int, offset: int) -> tuple[float, float]:
+    """The product of the factors' rows. Returns the scale that it lacks, as a factor and a logarithm."""
+    width, scale, log_scale = len(gain), 1.0, 0.0
+    for j in range(0, width, LANES):
+        store(gain, j, load(shown, (offset + rows[row, 0]) * width + j, LANES))
+    for factor in range(1, rows.shape[1]):
+        if factor % 2 == 0:
+            scale *= _normalise(gain, _FLOOR, np.float32(1))
+            if scale < 1e-50:
+                log_scale, scale = log_scale + math.log(scale), 1.0
+        for j in range(0, width, LANES):
+            store(
+                gain, j, load(gain, j, LANES) * load(shown, (offset + rows[row, factor]) * width + j, LANES)
+            )
+    if rows.shape[1] > 1:
+        scale *= _normalise(gain, _FLOOR, np.float32(1))
+    return scale, log_scale
+
+
+@_helper
+def _forward(layout: Layout, text: Text, b: int, scratch: Scratch, beam: float) -> tuple[float, int]:
     predicted, filtered, gain, live, weights = scratch
     width = len(gain)
     log_likelihood, pending, count, rows_read = 0.0, 1.0, 0, 0
     for t in range(text.lengths[b] + 1):
         at = t * width
         if t == 0:
-            rows, row = text.first_rows, b
+            rows, row, move = text.first_rows, b, len(layout.context_rows) - 1
             for j in range(0, width, LANES):
-                store(predicted, j, load(model.starts, text.start[b] * width + j, LANES))
+                store(predicted, j, load(layout.starts, text.start[b] * width + j, LANES))
         else:
-            rows, row = model.rows_of, text.symbols[text.begins[b] + t - 1]
-            _mix(predicted, at, model.moves, model.move_of[row], live, weights, count)
-        for j in range(0, width, LANES):
-            store(gain, j, load(model.shown, rows[row, 0] * width + j, LANES))
-        for factor in range(1, rows.shape[1]):
-            if factor % 2 == 0:
-                pending *= _normalise(gain, _FLOOR, np.float32(1))
-                if pending < 1e-200:
-                    log_likelihood, pending = log_likelihood + math.log(pending), 1.0
-            for j in range(0, width, LANES):
-                store(gain, j, load(gain, j, LANES) * load(model.shown, rows[row, factor] * width + j, LANES))
-        if rows.shape[1] > 1:
-            pending *= _normalise(gain, _FLOOR, np.float32(1))
+            rows, row = text.rows_of, text.symbols[text.begins[b] + t - 1]
+            move = text.move_of[row]
+            _mix(predicted, at, layout.moves, move, live, weights, count)
+        lacking, log_lacking = _gain(gain, layout.shown, rows, row, layout.context_rows[move])
+        pending, log_likelihood = pending * lacking, log_likelihood + log_lacking
         for j in range(0, width, LANES):
             store(filtered, at + j, load(predicted, at + j, LANES) * load(gain, j, LANES))
         scale = _total(filtered, at, width)
@@ -116,7 +173,7 @@ def _forward(model: Model, text: Text, b: int, scratch: Scratch, beam: float) ->
 
 
 @_helper
-def _backward(model: Model, text: Text, b: int, sums: Sums, scratch: Scratch) -> int:
+def _backward(layout: Layout, text: Text, b: int, sums: Sums, scratch: Scratch) -> int:
     predicted, filtered, posterior, live, weights = scratch
     width, rows_read, repeats = len(posterior), 0, text.repeats[b]
     luck = _GOLDEN_RATIO * _GOLDEN_RATIO * b % 1
@@ -124,21 +181,22 @@ def _backward(model: Model, text: Text, b: int, sums: Sums, scratch: Scratch) ->
         store(posterior, j, load(filtered, text.lengths[b] * width + j, LANES) * repeats)
     for t in range(text.lengths[b], 0, -1):
         event, before = text.symbols[text.begins[b] + t - 1], (t - 1) * width
-        for factor in range(model.rows_of.shape[1]):
-            _add(sums.shown, model.rows_of[event, factor], posterior)
+        move = text.move_of[event]
+        for factor in range(text.rows_of.shape[1]):
+            _add(sums.shown, layout.context_rows[move] + text.rows_of[event, factor], posterior)
         # A rare state is kept by lot and counted the more, so that its expected count is unchanged.
         luck += _GOLDEN_RATIO - (luck + _GOLDEN_RATIO >= 1)
         count = _list_above(posterior, 0, _RARE * np.float32(luck), live, weights)
         for n in range(count):
             weights[n] = max(weights[n], _RARE) / predicted[t, live[n]]
-        _add_outer(filtered, before, sums.moves_back, model.move_of[event], live, weights, count)
-        _mix(posterior, 0, model.moves_back, model.move_of[event], live, weights, count)
+        _add_outer(filtered, before, sums.moves_back, move, live, weights, count)
+        _mix(posterior, 0, layout.moves_back, move, live, weights, count)
         for j in range(0, width, LANES):
             store(posterior, j, load(posterior, j, LANES) * load(filtered, before + j, LANES))
         _normalise(posterior, np.float32(0), repeats)
         rows_read += count
     for factor in range(text.first_rows.shape[1]):
-        _add(sums.shown, text.first_rows[b, factor], posterior)
+        _add(sums.shown, layout.context_rows[-1] + text.first_rows[b, factor], posterior)
     _add(sums.starts, text.start[b], posterior)
     return rows_read
 

@@ -1,4 +1,4 @@
-"""The lower bound's inner loops, compiled by numba: each vector is the value of a plan."""
+"""The lower bound's inner loops, compiled by numba: point-based backups of alpha vectors."""
 
 from typing import NamedTuple
 
@@ -34,10 +34,10 @@ class Vectors(NamedTuple):
     """A value function, max over i < size of b · values[i]."""
 
     values: NDArray  # [capacity, k]
-    forfeits: NDArray  # [capacity, k]: what the penalties take from them; no rows, if there are none
+    penalised: NDArray  # [capacity, k]: what the penalties take from them; no rows, if there are none
     blocks: NDArray  # [capacity / BLOCK, k, BLOCK], float32: values − origin, laid out for choosing
     origin: NDArray  # [k]: what they share, which would only cost float32 its precision
-    actions: NDArray  # [capacity]: each plan's first action
+    actions: NDArray  # [capacity]: each vector's action
     used: NDArray  # [capacity]: whether it has been best anywhere since this was last cleared
     size: NDArray  # [1]
 
@@ -65,7 +65,7 @@ def walk(
     """Fill the path with the states met from `start` [k], and return their number.
 
     draws: [depth, 2]. A first number below 1 forces that fraction of the actions; the second, in [0, 1),
-    draws the observation. Other actions are the plans' own, or the best by `guide` [actions, k] if that has
+    draws the observation. Other actions are the vectors' own, or the best by `guide` [actions, k] if that has
     rows.
     """
     num_actions, own = len(problem.rewards), len(scratch.mass) - 1
@@ -110,7 +110,7 @@ def retrace(
 
 @compiled
 def backup(problem: Problem, vectors: Vectors, scratch: Scratch, state: NDArray, tolerance: float) -> float:
-    """Add the best one-step extension of the plans, if it gains at this state. Returns the gain."""
+    """Add the best one-step extension of the vectors, if it gains at this state. Returns the gain."""
     (num_actions, k), own = problem.rewards.shape, len(scratch.mass) - 1
     width, choice = own // num_actions, scratch.choice
     _hold(scratch, state)
@@ -135,18 +135,18 @@ def backup(problem: Problem, vectors: Vectors, scratch: Scratch, state: NDArray,
     for i in range(k):
         future, row = 0.0, best_action * k + i
         for entry in range(problem.rows[row], problem.rows[row + 1]):
-            plan = np.uint32(following[problem.observations[entry]])
-            future += problem.weights[entry] * vectors.values[plan, problem.columns[entry]]
+            successor = np.uint32(following[problem.observations[entry]])
+            future += problem.weights[entry] * vectors.values[successor, problem.columns[entry]]
         vectors.values[new, i] = problem.rewards[best_action, i] + problem.gamma * future
         vectors.blocks[new // BLOCK, i, new % BLOCK] = vectors.values[new, i] - vectors.origin[i]
-    for i in range(k if len(vectors.forfeits) else 0):
+    for i in range(k if len(vectors.penalised) else 0):
         future, row = 0.0, best_action * k + i
         for entry in range(problem.rows[row], problem.rows[row + 1]):
-            plan = np.uint32(following[problem.observations[entry]])
-            future += problem.weights[entry] * vectors.forfeits[plan, problem.columns[entry]]
-        vectors.forfeits[new, i] = problem.penalties[best_action, i] + problem.gamma * future
-    for plan in following:
-        vectors.used[plan] = True
+            successor = np.uint32(following[problem.observations[entry]])
+            future += problem.weights[entry] * vectors.penalised[successor, problem.columns[entry]]
+        vectors.penalised[new, i] = problem.penalties[best_action, i] + problem.gamma * future
+    for successor in following:
+        vectors.used[successor] = True
     vectors.actions[new], vectors.used[new] = best_action, True
     vectors.size[0] += 1
     scratch.work[0] += 8 * k + 2 * len(problem.weights) / num_actions

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchwfa.envs.pomdp import POMDP
+from torchwfa.models.operators import Operators
 from torchwfa.planning.bounds import MAX_DEPTH, LowerBound, UpperBound
-from torchwfa.planning.dynamics import Dynamics
 
 # Trials take turns at these chances of a random action: to refine the policy, and to find a better one.
 _EXPLORATION = (0.0, 0.0, 0.1, 0.3, 0.1, 0.03, 1.0, 0.1)
@@ -26,19 +26,19 @@ _PRECISION, _FINEST_GAIN = 1e-4, 1e-6
 _WORK_OF_A_CALL = 3e4
 
 
-class Plan(NamedTuple):
+class AlphaVectors(NamedTuple):
     values: NDArray
-    """[plans, k]"""
+    """[vectors, k]"""
     actions: NDArray
-    """[plans]: the first of each."""
-    forfeits: NDArray | None
-    """[plans, k]: what penalties, if there were any, took from the values."""
+    """[vectors]"""
+    penalties: NDArray | None
+    """[vectors, k]: what penalties, if there were any, took from the values."""
     bounds: tuple[float, float] | None = None
     """On the optimal value from the start, where they were asked for."""
 
 
 def plan_point_based(
-    dynamics: Dynamics,
+    operators: Operators,
     gamma: float,
     *,
     seed: int,
@@ -46,8 +46,8 @@ def plan_point_based(
     work: float,
     certify: bool,
     penalties: NDArray | None = None,
-) -> Plan:
-    """Plans that are good from the start, with `penalties` [k, actions] taken from the rewards.
+) -> AlphaVectors:
+    """Alpha vectors that are good from the start, with `penalties` [k, actions] taken from the rewards.
 
     Stops when the bounds meet, after `seconds`, or after `work`; and, unless it is to certify its result,
     when a whole round of trials gains next to nothing. Only the limit on seconds can make two runs differ.
@@ -55,38 +55,40 @@ def plan_point_based(
     deadline = time.monotonic() + seconds
     _compile()
     deadline = max(deadline, time.monotonic() + seconds / 2)  # a first run must not be all compiling
-    planner = _Planner(dynamics, gamma, seed, penalties)
+    planner = _Planner(operators, gamma, seed, penalties)
     for _ in planner.steps(certify):
         if time.monotonic() > deadline or planner.lower.work > work:
             break
-    return Plan(*planner.lower.plans(), planner.bounds() if certify else None)
+    return AlphaVectors(*planner.lower.alpha_vectors(), planner.bounds() if certify else None)
 
 
 @functools.cache
 def _compile() -> None:
     """Run every kernel once, on the smallest of problems."""
-    for _ in _Planner(Dynamics.of(POMDP([1], [[[1]]], [[[1]]], [[1]])), 0.5, seed=0).steps(certify=True):
+    for _ in _Planner(POMDP([1], [[[1]]], [[[1]]], [[1]])._operators, 0.5, seed=0).steps(certify=True):
         pass
 
 
 class _Planner:
-    def __init__(self, dynamics: Dynamics, gamma: float, seed: int, penalties: NDArray | None = None) -> None:
+    def __init__(
+        self, operators: Operators, gamma: float, seed: int, penalties: NDArray | None = None
+    ) -> None:
         if penalties is not None:
-            dynamics = dataclasses.replace(dynamics, rewards=dynamics.rewards - penalties)
+            operators = dataclasses.replace(operators, rewards=operators.rewards - penalties)
         self._gamma, self._rng = gamma, np.random.default_rng(seed)
         self._depth = min(MAX_DEPTH, 2 + int(math.log(0.02) / math.log(max(gamma, 0.5))))
-        self._spread = float(np.ptp(dynamics.reward_range))
-        self.lower = LowerBound(dynamics, gamma, penalties)
-        self._upper = None if dynamics.signed else UpperBound(dynamics, self.lower)
-        mass = dynamics.starts @ dynamics.unit
-        possible = mass > dynamics.negligible
-        self._starts = dynamics.starts[possible] / mass[possible, None]
+        self._spread = float(np.ptp(operators.reward_range))
+        self.lower = LowerBound(operators, gamma, penalties)
+        self._upper = None if operators.signed else UpperBound(operators, self.lower)
+        mass = operators.starts @ operators.unit
+        possible = mass > operators.negligible
+        self._starts = operators.starts[possible] / mass[possible, None]
         self._chances = mass[possible] / mass[possible].sum()
 
     def steps(self, certify: bool) -> Iterator[None]:
         """Plan, pausing after each small piece of work."""
         lower, share, owed = self.lower, _SHARE_WHILE_RISING, 0.0
-        # A round forgets the plans that it did not use, so it must try every likely start.
+        # A round forgets the vectors that it did not use, so it must try every likely start.
         shortest = max(16, round(_TRIALS_FOR_A_START / (self._chances**2).sum()))
         longest = max(shortest, _LONGEST_ROUND)
         for round_number in itertools.count():

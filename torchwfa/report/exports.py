@@ -9,10 +9,10 @@ from typing import NamedTuple
 from torchwfa.checks import check_choice
 from torchwfa.formats.policy_json import controller_json, tracker_json
 from torchwfa.formats.pomdp_writer import Layout
-from torchwfa.planning.agent import Agent
-from torchwfa.planning.controller import Controller
+from torchwfa.planning.graphs.rollouts import Rollouts
 from torchwfa.planning.graphs.table import Graph, policy_graph
-from torchwfa.planning.graphs.tour import Tour
+from torchwfa.policies.agent import Agent
+from torchwfa.policies.controller import Controller
 from torchwfa.storage import PathLike, atomic_write
 
 FILES = {
@@ -52,7 +52,7 @@ def export(agent: Agent, folder: PathLike, *, files: Sequence[str] | None = None
     wanted = list(FILES) if files is None else [files] if isinstance(files, str) else list(files)
     for name in wanted:
         check_choice("each file", name, FILES)
-    result = write_exports(Tour(agent), Path(folder), THOROUGH, wanted)
+    result = write_exports(Rollouts(agent), Path(folder), THOROUGH, wanted)
     for name, why in result.skipped.items():
         if files is not None and name in wanted:
             raise ValueError(f"{name} was not written: {why}")
@@ -60,9 +60,11 @@ def export(agent: Agent, folder: PathLike, *, files: Sequence[str] | None = None
     return result
 
 
-def write_exports(tour: Tour, folder: Path, effort: Effort, wanted: Sequence[str] = (*FILES,)) -> Exported:
+def write_exports(
+    rollouts: Rollouts, folder: Path, effort: Effort, wanted: Sequence[str] = (*FILES,)
+) -> Exported:
     names = [name for name in FILES if name in wanted or (name in _PAIR and _PAIR & set(wanted))]
-    texts, skipped = _Texts(tour, effort), {}
+    texts, skipped = _Texts(rollouts, effort), {}
     for name in names:
         try:
             lines = texts.lines(name)
@@ -76,14 +78,14 @@ def write_exports(tour: Tour, folder: Path, effort: Effort, wanted: Sequence[str
 
 
 class _Texts:
-    def __init__(self, tour: Tour, effort: Effort) -> None:
-        self._tour, self._effort = tour, effort
+    def __init__(self, rollouts: Rollouts, effort: Effort) -> None:
+        self._rollouts, self._effort = rollouts, effort
 
     def lines(self, name: str) -> Iterable[str]:
         if name == "tracker.json":
-            if isinstance(self._tour.agent, Controller):
+            if isinstance(self._rollouts.agent, Controller):
                 raise ValueError("a finite-state controller tracks no belief; controller.json holds it")
-            return [tracker_json(self._tour, self._effort.numbers)]
+            return [tracker_json(self._rollouts, self._effort.numbers)]
         if name == "model.pomdp":
             return self._layout.pomdp(self._effort.numbers)
         if name == "policy.alpha":
@@ -92,23 +94,23 @@ class _Texts:
         if not isinstance(self._found, Graph):
             raise ValueError(self._found)
         if name == "controller.json":
-            return [controller_json(self._tour, self._found)]
+            return [controller_json(self._rollouts, self._found)]
         next(self._layout.alpha(self._found, self._effort.numbers))  # refused along with its other half
         return self._layout.pg(self._found)
 
     @cached_property
     def _layout(self) -> Layout:
-        return Layout(self._tour)
+        return Layout(self._rollouts)
 
     @cached_property
     def _found(self) -> Graph | str:
         """A faithful graph, or why there is none."""
-        tour = self._tour
+        rollouts = self._rollouts
         try:
-            graph = policy_graph(tour, self._effort.work)
+            graph = policy_graph(rollouts, self._effort.work)
         except ValueError as error:
             return str(error)
-        if graph.shortfall(tour) <= _FAITHFUL:
+        if graph.shortfall(rollouts) <= _FAITHFUL:
             return graph
         return (
             f"the closest table found, of {len(graph.plans):,} nodes, earns {graph.value:.4g} in the model, "

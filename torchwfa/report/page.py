@@ -11,8 +11,8 @@ from torchwfa.checks import check_seed
 from torchwfa.data.encoding import check_trajectories, split_of
 from torchwfa.data.names import counted
 from torchwfa.data.trajectories import Trajectories
-from torchwfa.planning.agent import Agent
-from torchwfa.planning.evaluation import Evaluation
+from torchwfa.evaluation.simulation import Evaluation
+from torchwfa.policies.agent import Agent, check_agent
 from torchwfa.report.markup import Markup, table, tag
 from torchwfa.report.run import Run
 from torchwfa.report.section_coverage import coverage
@@ -41,11 +41,7 @@ def write_report(
         data, seed: those that `fit` was given. They add the Hankel spectrum and the held-out fit.
         evaluation: what `evaluate` returned, where there is a simulator.
     """
-    if not isinstance(agent, Agent):
-        raise ValueError(
-            f"agent must be an Agent, such as fit, learn or load returns; got {type(agent).__name__}"
-        )
-    run = Run(agent, title, {})
+    run = Run(check_agent(agent), title, {})
     if data is not None:
         check_trajectories(data)
         data = data._seeing_rewards() if agent.sees_rewards else data

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from torchwfa.data.strings import Split
-from torchwfa.planning.agent import Agent
-from torchwfa.planning.graphs.tour import Tour
+from torchwfa.planning.graphs.rollouts import Rollouts
+from torchwfa.policies.agent import Agent
 from torchwfa.report.words import Units
 
 Metrics = dict[str, Any]
@@ -29,8 +29,8 @@ class Run:
     """What lies beside the page, and what each is for."""
 
     @cached_property
-    def tour(self) -> Tour:
-        return Tour(self.agent)
+    def rollouts(self) -> Rollouts:
+        return Rollouts(self.agent)
 
     @cached_property
     def units(self) -> Units:

@@ -30,7 +30,7 @@ def coverage(run: Run) -> Any:
             text = "The log has only one action, and says nothing of any other."
         summary = tag(f"p.callout.{'unsure' if alone or thin >= 0.05 else 'good'}", text)
     elif run.split is not None:
-        visits, use, summary = _sampled_visits(run), run.tour.use, None
+        visits, use, summary = _sampled_visits(run), run.rollouts.use, None
         supported, guide = np.ones(use.shape, dtype=bool), guide + ", as judged from a sample of the log"
     else:
         raise ValueError("it needs the log")
@@ -39,8 +39,8 @@ def coverage(run: Run) -> Any:
 
 def _sampled_visits(run: Run) -> NDArray:
     assert run.split is not None
-    model, (alphabet, train, held_out) = run.tour.model, run.split
-    steps = replay(run.agent._dynamics, alphabet, train, _REPLAYED)
+    model, (alphabet, train, held_out) = run.rollouts.model, run.split
+    steps = replay(run.agent, alphabet, train, _REPLAYED)
     visits = np.zeros(model.rewards.shape)
     np.add.at(visits.T, steps.action, steps.belief)
     return visits * (train.num_steps + held_out.num_steps) / len(steps.action)

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchwfa.data.names import Names, counted
-from torchwfa.planning.graphs.hidden import OPENING, Box, HiddenModel
+from torchwfa.models.model import OPENING
+from torchwfa.planning.graphs.columns import Box
 from torchwfa.planning.graphs.outline import Outline, agreement, outline_of
+from torchwfa.planning.graphs.rollouts import Rollouts
 from torchwfa.report import charts
 from torchwfa.report.drawing import Node, drawn
 from torchwfa.report.markup import Markup, tag
@@ -19,7 +21,7 @@ _MOST_ACTIONS = 8
 
 
 def policy(run: Run) -> Any:
-    outline = outline_of(run.tour)
+    outline = outline_of(run.rollouts)
     guide = (
         "Begin at Start. In each box, take the action in its heading, look at what is read next, and follow "
         "the rule that fits. The box that you are in is all that you need to remember."
@@ -34,18 +36,21 @@ def policy(run: Run) -> Any:
 
 
 def _nodes(run: Run, outline: Outline) -> list[Node]:
-    model, shares = run.tour.model, outline.occupancy.sum(axis=1) / outline.occupancy.sum()
-    nodes = [Node("", "Start", "", "grey", _rules(model, outline, -1))]
+    model, shares = run.rollouts.model, outline.occupancy.sum(axis=1) / outline.occupancy.sum()
+    nodes = [Node("", "Start", "", "grey", _rules(run.rollouts, outline, -1))]
     for n, action in enumerate(outline.actions):
         title, note = action_label(model.names, action), f"{percent(shares[n])} of steps"
-        nodes.append(Node(ascii_uppercase[n], title, note, charts.colour(action), _rules(model, outline, n)))
+        nodes.append(
+            Node(ascii_uppercase[n], title, note, charts.colour(action), _rules(run.rollouts, outline, n))
+        )
     return nodes
 
 
-def _rules(model: HiddenModel, outline: Outline, source: int) -> list[tuple[str, int]]:
+def _rules(rollouts: Rollouts, outline: Outline, source: int) -> list[tuple[str, int]]:
     """Each rule's text, and its target's position after the start's box."""
+    model = rollouts.model
     action = OPENING if source < 0 else outline.actions[source]
-    moved = model.start if source < 0 else outline.occupancy[source] @ model.transitions[action]
+    moved = model.beta if source < 0 else outline.occupancy[source] @ model.transitions[action]
     rules = sorted(
         (rule for rule in outline.rules if rule.source == source), key=lambda rule: _order(rule.box)
     )
@@ -53,7 +58,7 @@ def _rules(model: HiddenModel, outline: Outline, source: int) -> list[tuple[str,
     # Ranges of one sensor read best in order. Otherwise the usual node's rules become one, the last.
     ranges = all(len(rule.box) == 1 and rule.box.keys() <= dict(model.names.bins).keys() for rule in rules)
     usual = None if ranges else int(flows.argmax())
-    missable = model.marginals[action, :, -1].max(axis=1) > 0
+    missable = rollouts.columns.marginals[action, :, -1].max(axis=1) > 0
     texts = [
         (_condition(model.names, rule.box, missable), rule.target + 1)
         for rule in rules
@@ -74,26 +79,24 @@ def _condition(names: Names, box: Box, missable: NDArray) -> str:
 
 
 def _faithfulness(run: Run, outline: Outline) -> Markup:
-    tour, units = run.tour, run.units
-    same, close = agreement(outline, tour), tour.shortfall(outline.value) <= 0.01
+    rollouts, units = run.rollouts, run.units
+    same, close = agreement(outline, rollouts), rollouts.shortfall(outline.value) <= 0.01
     if same > 1 - 1e-9:
-        kind, heading = "good", "The graph matches the policy."
-        text = (
-            f"In the learned model, the two chose alike at all {counted(tour.plan.size, 'step')} of a trial."
-        )
+        kind, heading, steps = "good", "The graph matches the policy.", counted(rollouts.plan.size, "step")
+        text = f"In the learned model, the two chose alike at all {steps} of a trial."
     else:
         kind = "good" if close else "unsure"
         heading = "The graph is a close summary." if close else "The graph is only a sketch."
         text = (
             f"It chooses as the policy does at {percent(same)} of steps. In the learned model it "
             f"{units.verb} {units.amount(outline.value)}, where the policy {units.verb} about "
-            f"{units.amount(tour.value)}. The exported policy keeps finer track of the past."
+            f"{units.amount(rollouts.value)}. The exported policy keeps finer track of the past."
         )
     return tag(f"p.callout.{kind}", tag("b", heading), " ", text)
 
 
 def _shares(run: Run) -> list[Markup | None]:
-    own, logged = run.tour.use.sum(axis=0), None
+    own, logged = run.rollouts.use.sum(axis=0), None
     if run.split is not None:
         alphabet, *parts = run.split
         taken = np.concatenate([alphabet.events.action[own.symbols[own.mask()]].numpy() for own in parts])

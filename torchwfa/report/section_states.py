@@ -32,7 +32,7 @@ def states(run: Run) -> Any:
     )
     if meanings.ends:
         guide += " “Ends” is the chance that the episode ends at that step."
-    if (hidden := len(run.tour.model.names.sizes) - _MOST_SENSORS) > 0:
+    if (hidden := len(run.rollouts.model.names.sizes) - _MOST_SENSORS) > 0:
         guide += f" The sensors shown are those that tell the states apart best; there are {hidden} more."
     parts = [tag("p", guide), tag("div.cards" + ".wide" * meanings.ends, map(meanings.card, order[:_CARDS]))]
     if k > _CARDS:
@@ -45,13 +45,13 @@ def states(run: Run) -> Any:
 
 class _Meanings:
     def __init__(self, run: Run) -> None:
-        model, self._units = run.tour.model, run.units
-        self._names, self._rewards, self.use = model.names, model.rewards, run.tour.use
+        model, self._units = run.rollouts.model, run.units
+        self._names, self._rewards, self.use = model.names, model.rewards, run.rollouts.use
         self._ending = (1 - model.transitions.sum(axis=2)).clip(min=0)
         self.ends = bool(self._ending.max() > _SELDOM)
         # What a state shows depends on the action that led to it, so those count as the policy takes them.
         arrivals = np.einsum("sa,ast->at", self.use + 1e-6, model.transitions) + 1e-300
-        shown = np.einsum("as,ajos->jso", arrivals, model.marginals[:-1, :, :-1]) + 1e-300
+        shown = np.einsum("as,ajos->jso", arrivals, run.rollouts.columns.marginals[:-1, :, :-1]) + 1e-300
         self._shown = shown / shown.sum(axis=2, keepdims=True)
         share = self.use.sum(axis=1)
         information = entr(share @ self._shown).sum(axis=1) - entr(self._shown).sum(axis=2) @ share

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from torchwfa.planning.estimate import Interval
+from torchwfa.automata.value import discounted_value
+from torchwfa.policies.estimate import Interval
 from torchwfa.report import charts
 from torchwfa.report.markup import Markup, tag
 from torchwfa.report.run import Run
@@ -91,7 +92,7 @@ def _rows(run: Run) -> list[charts.Range]:
             Interval(lower, lower, upper),
         )
     try:
-        opinions = {"This policy": run.tour.value} | _simple_policies(run)
+        opinions = {"This policy": run.rollouts.value} | _simple_policies(run)
     except ValueError:  # a signed model, which cannot be simulated
         opinions = {"This policy": metrics.get("model_value", run.agent.episode().value())}
     for label, value in opinions.items():
@@ -102,15 +103,13 @@ def _rows(run: Run) -> list[charts.Range]:
 
 def _simple_policies(run: Run) -> dict[str, float]:
     """The model's returns for the best single action, and for random ones."""
-    model = run.tour.model
+    model = run.rollouts.model
     if model.transitions.size * model.num_states > _MOST_WORK:
         return {}
     moves = np.concatenate([model.transitions, model.transitions.mean(axis=0, keepdims=True)])
     rewards = np.vstack([model.rewards.T, model.rewards.mean(axis=1)])
-    values = (
-        np.linalg.solve(np.eye(model.num_states) - model.gamma * moves, rewards[..., None])[..., 0]
-        @ model.start
-    )
+    pairs = zip(moves, rewards, strict=True)
+    values = np.array([model.beta @ discounted_value(M, tau, run.agent.gamma) for M, tau in pairs])
     best = int(values[:-1].argmax())
     return {
         f"Always “{action_label(model.names, best, 30)}”": values[best],

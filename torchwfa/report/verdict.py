@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from torchwfa.planning.agent import Agent, Round
-from torchwfa.planning.estimate import Estimate, Interval
-from torchwfa.planning.evaluation import Evaluation
+from torchwfa.evaluation.simulation import Evaluation
+from torchwfa.learning.interaction import chosen_round
+from torchwfa.policies.agent import Agent, Round
+from torchwfa.policies.estimate import Estimate, Interval
 from torchwfa.report.words import Units, number
-from torchwfa.training.interaction import chosen_round
 
 _NINETY_PERCENT = 1.645  # standard errors
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchwfa.data.names import Names
-from torchwfa.planning.agent import Agent
+from torchwfa.policies.agent import Agent
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -45,7 +45,7 @@ class Units(NamedTuple):
 
     @staticmethod
     def of(agent: Agent) -> "Units":
-        rewards = agent._dynamics.rewards
+        rewards = agent._rewards
         return Units(bool(rewards.min() < 0 and rewards.max() <= -1e-3 * rewards.min()))
 
     @property

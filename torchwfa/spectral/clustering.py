@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torchwfa.automata.tables import Tables
 from torchwfa.kernels.clusters import directions, k_means
+from torchwfa.models.counts import Counts, tally
 from torchwfa.spectral.tape import GAP
 from torchwfa.spectral.windows import Spectrum, View
 
@@ -13,7 +13,7 @@ from torchwfa.spectral.windows import Spectrum, View
 _COUNTED_POSITIONS, _CLUSTERED_POSITIONS = 150_000, 10_000
 
 
-def cluster_counts(spectrum: Spectrum, k: int, rng: np.random.Generator) -> Tables:
+def cluster_counts(spectrum: Spectrum, k: int, rng: np.random.Generator) -> Counts:
     """Counts of the transitions between k clusters of positions. A cluster may be empty."""
     U, D, _ = spectrum.svd.truncated(spectrum.rank + 2)
     embedding, centres, parts, left = U * D, None, [], _COUNTED_POSITIONS
@@ -25,29 +25,25 @@ def cluster_counts(spectrum: Spectrum, k: int, rng: np.random.Generator) -> Tabl
         parts.append(_counts(view, view.pasts.times(embedding @ centres.T, positions).argmax(axis=1), k))
         if (left := left - len(positions)) == 0:
             break
-    return Tables(*(torch.stack(counts).sum(dim=0) for counts in zip(*parts, strict=True)))
+    return Counts(*(torch.stack(counts).sum(dim=0) for counts in zip(*parts, strict=True)))
 
 
-def _counts(view: View, state: NDArray, k: int) -> Tables:
+def _counts(view: View, state: NDArray, k: int) -> Counts:
     """state: [positions], the cluster of each of the first positions."""
     alphabet, symbols = view.alphabet, view.tape.symbols[: len(state)]
-    (num_actions, num_levels), values = alphabet.reward_levels.shape, alphabet.boundary + 2
+    (num_actions, num_levels), size = alphabet.reward_levels.shape, alphabet.num_readings
     steps = np.flatnonzero((symbols != GAP) & (symbols < alphabet.num_events))
-    action, observation, level = (field.numpy()[symbols[steps]] for field in alphabet.events)
-    before, after = state[steps - 1], state[steps]
+    events = alphabet.events.take(torch.from_numpy(symbols[steps]))
+    action, before, after = events.action.numpy(), state[steps - 1], state[steps]
     openings = np.flatnonzero(symbols >= alphabet.num_events)
     first, opened = view.tape.marks[symbols[openings] - alphabet.num_events], state[openings]
-    begun = opened[first[:, 0] != alphabet.boundary]
-    return Tables(
-        start=torch.stack([_count((begun,), (k,)), _count((before,), (k,)) / max(len(before), 1)]),
-        first=torch.stack([_count((opened, seen), (k, values))[:, :-2] for seen in first.T]),
-        transition=_count((action, before, level, after), (num_actions, k, num_levels, k)).flatten(2),
-        emission=torch.stack(
-            [_count((action, after, seen), (num_actions, k, values))[..., :-1] for seen in observation.T]
+    context, shower = np.append(action, np.full(len(opened), num_actions)), np.append(after, opened)
+    columns, shape = np.vstack([events.columns(size), first]), (num_actions + 1, k)
+    return Counts(
+        torch.stack(
+            [tally((opened[first[:, 0] != size],), (k,)), tally((before,), (k,)) / max(len(before), 1)]
         ),
+        tally((action, before, events.level.numpy(), after), (num_actions, k, num_levels, k)).flatten(2),
+        tally((action, after, events.ends.long().numpy()), (*shape, 2)),
+        torch.stack([tally((context, shower, seen), (*shape, size + 2))[..., :size] for seen in columns.T]),
     )
-
-
-def _count(indices: tuple[NDArray, ...], shape: tuple[int, ...]) -> torch.Tensor:
-    counts = np.bincount(np.ravel_multi_index(indices, shape), minlength=int(np.prod(shape)))
-    return torch.from_numpy(counts.reshape(shape)).to(torch.get_default_dtype())

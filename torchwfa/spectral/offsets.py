@@ -2,8 +2,8 @@
 
 import torch
 
-from torchwfa.automata.process import ProcessWFA
 from torchwfa.data.strings import Alphabet, Strings
+from torchwfa.models.process import ProcessWFA
 
 _MAX_STEPS, _PART_STEPS = 1_000_000, 50_000
 _RIDGE = 1.0

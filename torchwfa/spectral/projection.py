@@ -86,11 +86,11 @@ def _count_readings(alphabet: Alphabet) -> int:
 
 def _digits(alphabet: Alphabet, tape: Tape) -> tuple[NDArray, NDArray]:
     """The action [symbols] and the digits [symbols, factors + 1] of each event, and then of each mark."""
-    action, observation, level = (field.numpy() for field in alphabet.events)
+    action, level = alphabet.events.action.numpy(), alphabet.events.level.numpy()
     action = np.append(action, np.full(len(tape.marks), alphabet.num_actions))
     move = action * alphabet.reward_levels.shape[1] + np.pad(level, (0, len(tape.marks)))
-    readings = np.vstack([observation, tape.marks])
-    beyond = readings - alphabet.boundary
+    readings = np.vstack([alphabet.events.columns(alphabet.num_readings), tape.marks])
+    beyond = readings - alphabet.num_readings
     return action, np.column_stack([move, np.where(beyond < 0, readings, beyond + alphabet.factor_sizes)])
 
 

@@ -42,15 +42,15 @@ def sampled_blocks(alphabet: Alphabet, spectrum: Spectrum, left: NDArray, right:
     the action, and are 0 for an event that never occurs. The further outputs are the part of each action's
     reward that its levels round off.
     """
-    k, (num_actions, num_levels), boundary = left.shape[1], alphabet.reward_levels.shape, alphabet.boundary
-    shape = (num_actions, boundary + 2, num_levels)
+    k, (num_actions, num_levels), size = left.shape[1], alphabet.reward_levels.shape, alphabet.num_readings
+    shape = (num_actions, size + 2, num_levels)
     check_cells("the shifted Hankel blocks", *shape, k, k, limit=_MAX_CELLS, advice=USE_TENSOR_TRAIN)
     shifts, counts = np.zeros((*shape, k, k)), np.zeros(shape)
-    starts, beginnings, midway = np.zeros((boundary + 2, k)), np.zeros(boundary + 2), np.zeros(k)
+    starts, beginnings, midway = np.zeros((size + 2, k)), np.zeros(size + 2), np.zeros(k)
     final = np.zeros((k, 1 + num_actions))
     for own, tape, pasts, futures in spectrum.views():
         positions = np.flatnonzero(tape.sides)
-        events = np.column_stack(own.events)
+        events = np.column_stack([own.events.action, own.events.columns(size), own.events.level])
         code = np.ravel_multi_index(events.T, shape)[tape.symbols[positions + 1]]
         found, sizes = np.unique(code, return_counts=True)
         groups = np.split(positions[np.argsort(code, kind="stable")], sizes.cumsum()[:-1])

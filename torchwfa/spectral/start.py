@@ -5,14 +5,14 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchwfa.automata.process import Events
-from torchwfa.automata.signed import SignedWFA
 from torchwfa.automata.wfa import WFA
 from torchwfa.checks import MAX_LEARNED_STATES, check_choice, check_count
 from torchwfa.data.encoding import encode, joined
+from torchwfa.data.events import Events
 from torchwfa.data.shard import WHOLE, Shard
 from torchwfa.data.strings import Alphabet, Strings
 from torchwfa.data.trajectories import Trajectories
+from torchwfa.models.signed import SignedWFA
 from torchwfa.spectral import hankel
 from torchwfa.spectral.projection import MAX_SIZE, MIN_SIZE, default_size
 from torchwfa.spectral.recovery import recover, sampled_blocks
@@ -99,12 +99,14 @@ def signed_start(
     starts, shifts, final = map(torch.from_numpy, blocks)
     # A step too near the end of every string to be counted still needs a matrix for training to fill.
     occurs = shifts.flatten(3).any(dim=3)
-    occurs[alphabet.events.action, alphabet.events.observation[:, 0], alphabet.events.level] = True
-    action, observation, level = occurs.nonzero(as_tuple=True)
-    events, operators = Events(action, observation[:, None], level), shifts[occurs]
+    size, listed = alphabet.num_readings, alphabet.events
+    occurs[listed.action, listed.columns(size)[:, 0], listed.level] = True
+    action, column, level = occurs.nonzero(as_tuple=True)
+    read = column[:, None] < size
+    events, operators = Events(action, level, column[:, None] * read, ~read, column == size), shifts[occurs]
     # The solution at a lower rank is a corner of this one.
     for r in range(len(final), 0, -1):
-        wfa = SignedWFA(alphabet.boundary, k, alphabet.reward_levels)
+        wfa = SignedWFA(alphabet.num_readings, k, alphabet.reward_levels)
         wfa.load_weights(starts[:, :r], events, operators[:, :r, :r], final[:r, 0])
         wfa.reward_offsets[:r] = final[:r, 1:]
         if torch.linalg.eigvals(wfa.M.detach()).abs().max() <= _LARGEST_RADIUS:

@@ -29,13 +29,13 @@ class Tape(NamedTuple):
     sides: NDArray
     """[slots]: 1 or −1, by turns for each string; 0 where a future and its shift might be cut short."""
     marks: NDArray
-    """[marks, factors]: the first observation of each mark."""
+    """[marks, factors]: the `Openings.columns` of each mark."""
     future: int
     """The longest future."""
 
     @classmethod
     def of(cls, alphabet: Alphabet, strings: Strings, future: int) -> Tape:
-        first, lengths = strings.first.numpy(), strings.lengths.numpy()
+        first, lengths = strings.first.columns(alphabet.num_readings).numpy(), strings.lengths.numpy()
         mark, examples = distinct_rows(first.T)
         slots = int(lengths.sum()) + 2 * len(lengths)
         symbols, weights = np.full(slots, GAP, np.int32), np.ones(slots, np.float32)
@@ -53,11 +53,10 @@ def longest_future(alphabet: Alphabet, strings: Strings) -> int:
 
 def _known(alphabet: Alphabet, strings: Strings) -> NDArray:
     """[strings]: how many steps of each are known. After an end, so is everything: nothing more happens."""
-    lengths = strings.lengths.numpy()
-    last = alphabet.events.observation.numpy()[strings.symbols.numpy()[np.arange(len(lengths)), lengths - 1]]
+    lengths, last = strings.lengths.numpy(), alphabet.events.take(strings.last())
     # Many logs lack the last reading; that is a shorter string, not a reading missed at random.
-    unread = (last > alphabet.boundary).all(axis=1) & (lengths > 1)
-    return np.where(last[:, 0] == alphabet.boundary, lengths + WINDOW + 1, lengths - unread)
+    unread = last.missing.all(dim=1).numpy() & (lengths > 1)
+    return np.where(last.ends, lengths + WINDOW + 1, lengths - unread)
 
 
 @kernel()

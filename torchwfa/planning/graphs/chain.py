@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, bicgstab
 
-from torchwfa.planning.graphs.hidden import HiddenModel
+from torchwfa.models.model import Model
 
 _PRECISION, _MOST_SWEEPS = 1e-6, 100_000
 
@@ -19,13 +19,13 @@ class Chain:
     """
 
     def __init__(
-        self, model: HiddenModel, actions: NDArray, source: NDArray, target: NDArray, shown: NDArray
+        self, model: Model, gamma: float, actions: NDArray, source: NDArray, target: NDArray, shown: NDArray
     ) -> None:
         k, nodes, inner = model.num_states, len(actions), source >= 0
-        self._model, self._rewards = model, model.rewards.T[actions]
+        self._gamma, self._rewards = gamma, model.rewards.T[actions]
         self._groups = [(np.flatnonzero(actions == a), model.transitions[a]) for a in np.unique(actions)]
         self._starts = np.zeros((nodes, k))
-        np.add.at(self._starts, target[~inner], model.start * shown[~inner])
+        np.add.at(self._starts, target[~inner], model.beta * shown[~inner])
         rows, columns = ((own[inner, None] * k + np.arange(k)).ravel() for own in (source, target))
         self._edges = sparse.csr_array((shown[inner].ravel(), (rows, columns)), shape=(nodes * k, nodes * k))
 
@@ -57,7 +57,7 @@ class Chain:
 
     def _discounted_sum(self, step: Callable[[NDArray], NDArray], first: NDArray) -> NDArray:
         """x = first + γ step(x)."""
-        gamma, wanted = self._model.gamma, first.ravel()
+        gamma, wanted = self._gamma, first.ravel()
         system = LinearOperator(
             (first.size,) * 2, lambda x: x - gamma * step(x.reshape(first.shape)), dtype=float
         )

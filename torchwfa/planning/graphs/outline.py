@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from torchwfa.models.model import OPENING
 from torchwfa.planning.graphs.chain import Chain
-from torchwfa.planning.graphs.hidden import OPENING, Box, HiddenModel
-from torchwfa.planning.graphs.tour import Tour
+from torchwfa.planning.graphs.columns import Box
+from torchwfa.planning.graphs.rollouts import Rollouts
 
 _MOST_NODES, _CANDIDATES, _SAMPLES, _ROUNDS = 8, 100, 500, 5
 _MOST_SENSORS_IN_A_RULE, _CLOSE_ENOUGH = 3, 0.01
@@ -40,42 +41,45 @@ class Outline(NamedTuple):
     """Its exact return in the model."""
 
 
-def outline_of(tour: Tour) -> Outline:
+def outline_of(rollouts: Rollouts) -> Outline:
     """The simplest found that earns what the agent does in its model, or else the closest."""
-    plans, found = _by_importance(tour), []
-    fewest = min(len(set(tour.vector_actions[plans])), len(plans))
+    plans, found = _by_importance(rollouts), []
+    fewest = min(len(set(rollouts.vector_actions[plans])), len(plans))
     for size, least in sorted({(min(max(size, fewest), len(plans)), -least) for size, least in _ATTEMPTS}):
         found.append(
-            min(_refined(tour, plans[:size], -least * tour.scale), key=lambda own: tour.shortfall(own.value))
+            min(
+                _refined(rollouts, plans[:size], -least * rollouts.scale),
+                key=lambda own: rollouts.shortfall(own.value),
+            )
         )
-        if tour.shortfall(found[-1].value) <= _CLOSE_ENOUGH:
+        if rollouts.shortfall(found[-1].value) <= _CLOSE_ENOUGH:
             break
-    return _tidied(min(found, key=lambda own: tour.shortfall(own.value)))
+    return _tidied(min(found, key=lambda own: rollouts.shortfall(own.value)))
 
 
-def agreement(outline: Outline, tour: Tour) -> float:
+def agreement(outline: Outline, rollouts: Rollouts) -> float:
     """The share of the agent's steps at which the outline, shown the same readings, takes the same action."""
-    time, episodes, _ = tour.readings.shape
+    time, episodes, _ = rollouts.readings.shape
     following = np.zeros((len(outline.actions) + 1, time, episodes), dtype=np.int64)
     for source, box, target, _shown in outline.rules:
         inside = np.ones((time, episodes), dtype=bool)
         for sensor, allowed in box.items():
-            inside &= allowed[tour.readings[..., sensor]]
+            inside &= allowed[rollouts.readings[..., sensor]]
         following[source, inside] = target
     node, same = np.full(episodes, -1), np.empty((time, episodes))
-    for t, action in enumerate(tour.action):
+    for t, action in enumerate(rollouts.action):
         node = following[node, t, np.arange(episodes)]
         same[t] = outline.actions[node] == action
-    return float(np.average(same, weights=tour.weight))
+    return float(np.average(same, weights=rollouts.weight))
 
 
-def _by_importance(tour: Tour) -> NDArray:
+def _by_importance(rollouts: Rollouts) -> NDArray:
     """The busiest plan of each action that is used; then, again and again, whichever adds the most."""
-    plans, sums = tour.plans_used
+    plans, sums = rollouts.plans_used
     plans = plans[sums.sum(axis=1) > 1e-6 * sums.sum()]
-    firsts = np.sort(np.unique(tour.vector_actions[plans], return_index=True)[1])[:_MOST_NODES]
+    firsts = np.sort(np.unique(rollouts.vector_actions[plans], return_index=True)[1])[:_MOST_NODES]
     plans = plans[np.r_[firsts, np.setdiff1d(np.arange(min(len(plans), _CANDIDATES)), firsts)]]
-    scores, chosen = tour.sample(_SAMPLES)[0] @ tour.vectors[plans].T, list(range(len(firsts)))
+    scores, chosen = rollouts.sample(_SAMPLES)[0] @ rollouts.vectors[plans].T, list(range(len(firsts)))
     while len(chosen) < min(_MOST_NODES, len(plans)):
         gains = (scores - scores[:, chosen].max(axis=1, keepdims=True)).clip(min=0).sum(axis=0)
         gains[chosen] = -1
@@ -83,24 +87,24 @@ def _by_importance(tour: Tour) -> NDArray:
     return plans[chosen]
 
 
-def _refined(tour: Tour, plans: NDArray, least: float) -> Iterator[Outline]:
+def _refined(rollouts: Rollouts, plans: NDArray, least: float) -> Iterator[Outline]:
     """Policy iteration on the rules alone, which begins from the values of the agent's own plans."""
-    model, actions, values = tour.model, tour.vector_actions[plans], tour.vectors[plans]
-    used, sums = tour.plans_used
+    model, actions, values = rollouts.model, rollouts.vector_actions[plans], rollouts.vectors[plans]
+    used, sums = rollouts.plans_used
     mine = sums[(used == plans[:, None]).argmax(axis=1)]
     weights = (np.eye(len(plans))[(sums @ values.T).argmax(axis=1)].T @ sums + mine) / 2
     before = np.inf
     for _ in range(_ROUNDS):
         rules, taken = [], np.append(OPENING, actions)
-        for source, moved in enumerate(model.moved(np.vstack([model.start, weights]), taken), start=-1):
-            splitter = _Splitter(model, taken[source + 1], moved, values, least)
+        for source, moved in enumerate(model.moved(np.vstack([model.beta, weights]), taken), start=-1):
+            splitter = _Splitter(rollouts, taken[source + 1], moved, values, least)
             usual = int((values @ moved).argmax())
             rules += [Rule(source, *leaf) for leaf in splitter.leaves({}, usual, np.ones(len(moved)))]
         sources, _boxes, targets, shown = zip(*rules, strict=True)
-        chain = Chain(model, actions, np.array(sources), np.array(targets), np.array(shown))
+        chain = Chain(model, rollouts.gamma, actions, np.array(sources), np.array(targets), np.array(shown))
         occupancy = chain.occupancy()
         yield Outline(actions, rules, occupancy, value := chain.worth(occupancy))
-        if min(abs(value - before) / tour.scale, tour.shortfall(value)) <= _SETTLED:
+        if min(abs(value - before) / rollouts.scale, rollouts.shortfall(value)) <= _SETTLED:
             return
         values, weights, before = chain.values(), (weights + occupancy) / 2, value
 
@@ -108,7 +112,7 @@ def _refined(tour: Tour, plans: NDArray, least: float) -> Iterator[Outline]:
 class _Splitter(NamedTuple):
     """Grows one node's decision tree."""
 
-    model: HiddenModel
+    rollouts: Rollouts
     action: int
     moved: NDArray
     """[k]: the node's occupancy, after its action."""
@@ -119,9 +123,9 @@ class _Splitter(NamedTuple):
 
     def leaves(self, box: Box, target: int, shown: NDArray) -> Iterator[tuple[Box, int, NDArray]]:
         """Split the box by the sensor that gains the most over sending all of it to the target."""
-        sizes = self.model.names.sizes
+        sizes = self.rollouts.model.names.sizes
         if len(box) < min(_MOST_SENSORS_IN_A_RULE, len(sizes)):
-            chances = self.model.marginals_within(self.action, box) * shown
+            chances = self.rollouts.columns.marginals_within(self.action, box) * shown
             scores = chances * self.moved @ self.values.T  # [sensors, readings, nodes]
             gains = (scores.max(axis=2) - scores[..., target]).sum(axis=1)
             gains[list(box)] = 0
@@ -148,7 +152,7 @@ class _Splitter(NamedTuple):
         targets = np.array(kept)[scores[:, kept].argmax(axis=1)]
         commonest = int(np.bincount(targets, mass).argmax())
         # A reading that hardly occurs goes unnamed, unless it matters or it keeps a range of bins whole.
-        rare = mass <= (1e-9 if sensor in dict(self.model.names.bins) else _RARE) * mass.sum()
+        rare = mass <= (1e-9 if sensor in dict(self.rollouts.model.names.bins) else _RARE) * mass.sum()
         idle = scores[np.arange(len(targets)), targets] - scores[:, commonest] <= self.least / 20
         return np.where(rare & idle, commonest, targets)
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csgraph, csr_array
 
-from torchwfa.planning.controller import Controller
+from torchwfa.models.model import OPENING
 from torchwfa.planning.graphs.chain import Chain
-from torchwfa.planning.graphs.hidden import OPENING, HiddenModel
-from torchwfa.planning.graphs.tour import Tour
+from torchwfa.planning.graphs.rollouts import Rollouts
+from torchwfa.policies.controller import Controller
 
 MAX_COLUMNS = 4096
 _CLOSE_ENOUGH = 0.002
@@ -36,54 +36,55 @@ class Graph(NamedTuple):
     agent_value: float
     """The agent's."""
 
-    def shortfall(self, tour: Tour) -> float:
-        return abs(self.value - self.agent_value) / tour.scale
+    def shortfall(self, rollouts: Rollouts) -> float:
+        return abs(self.value - self.agent_value) / rollouts.scale
 
 
-def policy_graph(tour: Tour, work: float) -> Graph:
+def policy_graph(rollouts: Rollouts, work: float) -> Graph:
     """The most faithful graph that about this many multiplications find.
 
     A node is a plan and the mean of the beliefs that arrive there. An observation leads to a node of the best
     plan for the belief that follows, the nearest if there are several. Edges that land far off get new nodes.
-    Only the agent's vectors choose, never the model's rewards, so the graph is as cautious as the agent.
+    Only the agent's vectors choose, never the model's rewards, so the graph is as pessimistic as the agent.
     """
-    model = tour.model
-    model.check_columns(MAX_COLUMNS)
-    if isinstance(tour.agent, Controller):
-        return _completed(tour, tour.agent)
-    cells = model.num_columns * model.num_states
+    model = rollouts.model
+    rollouts.columns.check_count(MAX_COLUMNS)
+    if isinstance(rollouts.agent, Controller):
+        return _completed(rollouts, rollouts.agent)
+    cells = rollouts.columns.count * model.num_states
     most = max(2, min(math.isqrt(int(work / 8 / cells)), _MOST_CELLS // cells))
-    plans, beliefs = (own[:most] for own in tour.plans_used)
-    found, agent_value = list[Graph](), tour.value
+    plans, beliefs = (own[:most] for own in rollouts.plans_used)
+    found, agent_value = list[Graph](), rollouts.value
     while len(found) < _MOST_ROUNDS and (work > 0 or not found):
         beliefs = _scaled(beliefs)
-        after = _following(model, tour.vector_actions[plans], beliefs)
-        targets, distance = _nearest(after, tour.vectors, plans, beliefs)
-        chain = _chain(tour, plans, targets)
+        after = _following(rollouts, rollouts.vector_actions[plans], beliefs)
+        targets, distance = _nearest(after, rollouts.vectors, plans, beliefs)
+        chain = _chain(rollouts, plans, targets)
         occupancy = chain.occupancy()
         graph = Graph(plans, targets[:-1], targets[-1], chain.worth(occupancy), agent_value)
-        if len(found) == _FEWEST_ROUNDS - 1 and graph.shortfall(tour) > _CLOSE_ENOUGH:
+        if len(found) == _FEWEST_ROUNDS - 1 and graph.shortfall(rollouts) > _CLOSE_ENOUGH:
             # The gap may be noise, which the graph's exact values would remove if it is close.
-            agent_value = min(tour.reckoning, tour.reckoned(chain.values()))[1]
+            agent_value = min(rollouts.reckoning, rollouts.reckoned(chain.values()))[1]
             graph, *found = (own._replace(agent_value=agent_value) for own in (graph, *found))
         found.append(graph)
-        work -= len(plans) * cells * (2 * len(plans) + len(tour.vectors) / 4 + 1000)
+        work -= len(plans) * cells * (2 * len(plans) + len(rollouts.vectors) / 4 + 1000)
         # The first rounds give nodes to what is rare in the model, which may be less so in the world.
-        if len(found) >= _FEWEST_ROUNDS and graph.shortfall(tour) <= _CLOSE_ENOUGH:
+        if len(found) >= _FEWEST_ROUNDS and graph.shortfall(rollouts) <= _CLOSE_ENOUGH:
             return _trimmed(graph)
-        flow = _flow(model, tour.vector_actions[plans], occupancy) + _WORTH_A_NODE
+        flow = _flow(rollouts, rollouts.vector_actions[plans], occupancy) + _WORTH_A_NODE
         room = min(most - len(plans), max(8, len(plans) // 2))
         new = _distinct(after, distance * flow / flow.sum(), room)
         # Half of each old belief is kept, or the edges flip to and fro.
         beliefs = np.vstack([beliefs + occupancy / (occupancy.sum(axis=1, keepdims=True) + 1e-6), new])
-        plans = np.append(plans, tour.best_plans(new)) if len(new) else plans
-    return _trimmed(min(reversed(found), key=lambda graph: graph.shortfall(tour)))
+        plans = np.append(plans, rollouts.best_plans(new)) if len(new) else plans
+    return _trimmed(min(reversed(found), key=lambda graph: graph.shortfall(rollouts)))
 
 
-def _following(model: HiddenModel, actions: NDArray, beliefs: NDArray) -> NDArray:
+def _following(rollouts: Rollouts, actions: NDArray, beliefs: NDArray) -> NDArray:
     """[nodes + 1, columns, k]: the belief after each observation; in the last row, after each first one."""
-    actions, beliefs = np.append(actions, OPENING), np.vstack([beliefs, model.start])
-    moved, shown = model.moved(beliefs, actions), model.likelihoods[actions]
+    model = rollouts.model
+    actions, beliefs = np.append(actions, OPENING), np.vstack([beliefs, model.beta])
+    moved, shown = model.moved(beliefs, actions), rollouts.columns.likelihoods[actions]
     # As the agent does: if a reading is impossible here, trust it over the past; if anywhere, ignore it.
     anywhere = model.moved(np.tile(model.typical, (len(actions), 1)), actions)
     return _scaled((moved + 1e-100 * anywhere)[:, None] * shown + 1e-200 * moved[:, None] + 1e-300)
@@ -101,21 +102,21 @@ def _nearest(after: NDArray, vectors: NDArray, plans: NDArray, beliefs: NDArray)
     return targets, distance
 
 
-def _chain(tour: Tour, plans: NDArray, targets: NDArray) -> Chain:
+def _chain(rollouts: Rollouts, plans: NDArray, targets: NDArray) -> Chain:
     """targets: [nodes + 1, columns], with the start's last."""
-    model, actions = tour.model, tour.vector_actions[plans]
-    possible = model.chances.max(axis=2)[np.append(actions, OPENING)]
+    model, actions = rollouts.model, rollouts.vector_actions[plans]
+    possible = rollouts.columns.chances.max(axis=2)[np.append(actions, OPENING)]
     row, column = possible.nonzero()
     source = np.where(row < len(plans), row, -1)
-    shown = model.chances[np.append(actions, OPENING)[row], column]
-    return Chain(model, actions, source, targets[row, column], shown)
+    shown = rollouts.columns.chances[np.append(actions, OPENING)[row], column]
+    return Chain(model, rollouts.gamma, actions, source, targets[row, column], shown)
 
 
-def _flow(model: HiddenModel, actions: NDArray, occupancy: NDArray) -> NDArray:
+def _flow(rollouts: Rollouts, actions: NDArray, occupancy: NDArray) -> NDArray:
     """[nodes + 1, columns]: the discounted use of each edge."""
-    actions = np.append(actions, OPENING)
-    moved = model.moved(np.vstack([occupancy, model.start]), actions)
-    return np.einsum("ns,ncs->nc", moved, model.chances[actions])
+    model, actions = rollouts.model, np.append(actions, OPENING)
+    moved = model.moved(np.vstack([occupancy, model.beta]), actions)
+    return np.einsum("ns,ncs->nc", moved, rollouts.columns.chances[actions])
 
 
 def _distinct(after: NDArray, need: NDArray, most: int) -> NDArray:
@@ -125,16 +126,16 @@ def _distinct(after: NDArray, need: NDArray, most: int) -> NDArray:
     return beliefs[np.sort(np.unique(np.sqrt(beliefs).round(2), axis=0, return_index=True)[1])[:most]]
 
 
-def _completed(tour: Tour, controller: Controller) -> Graph:
+def _completed(rollouts: Rollouts, controller: Controller) -> Graph:
     """A controller's own table, with columns for missing readings."""
-    model, plans = tour.model, np.arange(controller.num_nodes)
-    beliefs, (used, sums) = np.tile(model.typical, (len(plans), 1)), tour.plans_used
+    model, plans = rollouts.model, np.arange(controller.num_nodes)
+    beliefs, (used, sums) = np.tile(model.typical, (len(plans), 1)), rollouts.plans_used
     beliefs[used] = _scaled(sums)
-    targets = (_following(model, tour.vector_actions, beliefs) @ tour.vectors.T).argmax(axis=2)
+    targets = (_following(rollouts, rollouts.vector_actions, beliefs) @ rollouts.vectors.T).argmax(axis=2)
     sizes = model.names.sizes
     whole = np.ravel_multi_index(tuple(np.indices(sizes)), [size + 1 for size in sizes]).ravel()
     targets[:-1, whole] = controller.successors.numpy()
-    chain = _chain(tour, plans, targets)
+    chain = _chain(rollouts, plans, targets)
     value = chain.worth(chain.occupancy())
     return _trimmed(Graph(plans, targets[:-1], targets[-1], value, value))
 

@@ -1,0 +1,48 @@
+"""A learned model, as an environment."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchwfa.envs.environment import Environment, Episodes, Step
+from torchwfa.kernels.lottery import Lottery
+from torchwfa.models.model import OPENING, Model
+
+
+class Learned(Environment):
+    """It pays expected rewards. An episode does not end by lot, but goes on with less weight."""
+
+    discount = None
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._names = model, model.names
+
+    def _begin(self, batch_size: int, rng: np.random.Generator, averaged: bool) -> Episodes:
+        return _Episodes(self._model, batch_size, rng)
+
+
+class _Episodes(Episodes):
+    hidden: NDArray
+
+    def __init__(self, model: Model, batch_size: int, rng: np.random.Generator) -> None:
+        self._model, self._rng = model, rng
+        self._next_states, self._goes_on = Lottery(model.transitions), model.transitions.sum(axis=2)
+        self.hidden = Lottery(model.beta[None]).draw(rng, np.zeros(batch_size, dtype=np.int64))
+        led_there = Lottery(model.arrivals.T).draw(rng, self.hidden)
+        unread = rng.random((batch_size, model.num_factors)) < model.missing[:, OPENING]
+        self.first = self._by_sensor(
+            np.where(unread, -1, model.sample_readings(led_there, self.hidden, rng, whole=True))
+        )
+
+    def step(self, action: NDArray) -> Step:
+        reward, self.survival = self._model.rewards[self.hidden, action], self._goes_on[action, self.hidden]
+        self.hidden = self._next_states.draw(self._rng, action, self.hidden)
+        readings = self._model.sample_readings(action, self.hidden, self._rng)
+        return Step(self._by_sensor(readings), reward, np.zeros(len(action), dtype=bool))
+
+    def _by_sensor(self, readings: NDArray) -> NDArray:
+        """A lone factor has the sensors' readings as digits."""
+        names = self._model.names
+        if readings.shape[1] < len(names.sizes):
+            digits = np.column_stack(np.unravel_index(readings[:, 0].clip(0), names.sizes))
+            readings = np.where(readings < 0, -1, digits)
+        return readings.reshape(-1, *names.observation_shape)

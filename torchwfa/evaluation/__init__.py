@@ -1,0 +1,1 @@
+"""What a policy earns, in a simulator or in a model."""

@@ -1,0 +1,231 @@
+"""The E step: how often each weight of a model is expected to have been used in some strings."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchwfa.data.strings import Alphabet, Strings
+from torchwfa.kernels import posterior
+from torchwfa.models.counts import LEAST_PROBABILITY, Counts, contexts, tally
+from torchwfa.models.model import Model
+
+BEAM = 1e-6
+"""Dropping states less likely than this leaves the log-likelihood precise enough to compare models by."""
+
+# The parts depend on the data alone, so the number of threads does not change the sums.
+_PART_STEPS, _MOST_PARTS, _MOST_PART_CELLS = 5000, 16, 2**25
+_THREADED_WORK, _MESSAGE_STEPS = 5e6, 25_000
+
+
+class Sweep(NamedTuple):
+    log_likelihood: float
+    counts: Counts
+    """Zeros, unless they were asked for."""
+    work: float
+    """Roughly, nanoseconds of one core. Unlike a clock, it reads the same on every run."""
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """Strings of events end to end, as the kernel reads them. A position is an opening or an event."""
+
+    alphabet: Alphabet
+    text: posterior.Text
+
+    @classmethod
+    def of(cls, alphabet: Alphabet, strings: Strings) -> Corpus:
+        first = strings.first._replace(midway=torch.zeros_like(strings.midway)).columns(alphabet.num_readings)
+        return cls.flat(alphabet, first, strings.midway, strings.lengths, strings.symbols[strings.mask()])
+
+    @classmethod
+    def flat(
+        cls, alphabet: Alphabet, first: Tensor, midway: Tensor, lengths: Tensor, symbols: Tensor
+    ) -> Corpus:
+        """first: [strings, factors], as `Events.columns`. midway, lengths: [strings]. symbols: [steps]."""
+        events, size = alphabet.events, alphabet.num_readings
+        offsets = torch.arange(first.shape[1]) * (size + 2)
+        by_string = midway.long(), (first + offsets).int(), lengths.cumsum(0) - lengths, lengths
+        by_event = (
+            events.action * alphabet.reward_levels.shape[1] + events.level,
+            (events.columns(size) + offsets).int(),
+        )
+        fields = *by_string, torch.ones(len(lengths), dtype=torch.float32), symbols.int(), *by_event
+        return cls(alphabet, posterior.Text(*(field.contiguous().numpy() for field in fields)))
+
+    def __len__(self) -> int:
+        return len(self.text.lengths)
+
+    @property
+    def num_steps(self) -> int:
+        """With the openings that show something, which may be all that a string has."""
+        return int(self.text.lengths.clip(min=1).sum())
+
+    def take(self, rows: slice | NDArray) -> Corpus:
+        return replace(self, text=self.text.take(rows))
+
+    def head(self, steps: int) -> Corpus:
+        """The first strings: about this many steps, or all that there are."""
+        return self.take(slice(max(1, steps * len(self) // self.num_steps)))
+
+    def parts(self, count: int) -> list[Corpus]:
+        """So many, or one for each string."""
+        bounds = np.linspace(0, len(self), min(count, len(self)) + 1).round().astype(int)
+        return [self.take(slice(*pair)) for pair in itertools.pairwise(bounds)]
+
+    def distinct(self) -> Corpus:
+        """Each different string once, with its repeats: the same counts for less work."""
+        text, earliest = self.text, dict[tuple[int, bytes, bytes], int]()
+        spans = enumerate(
+            zip(
+                text.start.tolist(), text.first_rows, text.begins.tolist(), text.lengths.tolist(), strict=True
+            )
+        )
+        found = [
+            earliest.setdefault((start, first.tobytes(), text.symbols[begin : begin + length].tobytes()), row)
+            for row, (start, first, begin, length) in spans
+        ]
+        rows, repeats = np.unique(found, return_counts=True)
+        return replace(self, text=text.take(rows)._replace(repeats=repeats.astype(np.float32)))
+
+    def sweep(self, model: Model, beam: float = BEAM, *, counting: bool = True) -> Sweep:
+        """One pass over the strings. States less likely than `beam`, given the past, are dropped."""
+        layout, steps = _laid_out(model), int(self.text.lengths.sum())
+        cells, width = layout.moves.size + layout.shown.size, layout.starts.shape[1]
+        count = min(steps // max(_PART_STEPS, cells // 30), _MOST_PARTS, _MOST_PART_CELLS // cells)
+        parts, sweep_part = (
+            self.parts(count) if count > 1 else [self],
+            partial(_swept, layout, beam, counting),
+        )
+        if steps * width**2 < _THREADED_WORK or min(len(parts), torch.get_num_threads()) == 1:
+            results = list(map(sweep_part, parts))
+        else:
+            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+                results = list(pool.map(sweep_part, parts))
+        log_likelihoods, rows_read, sums = zip(*results, strict=True)
+        totals = posterior.Sums(*(sum(field[1:], field[0]) for field in zip(*sums, strict=True)))
+        step_work = (10 + width / 8) * (3 + model.num_factors) / (2 - counting)
+        work = sum(rows_read) * (1 + width / 80) + (steps + 2 * len(self)) * step_work + 10 * cells + 5e5
+        return Sweep(sum(log_likelihoods), _counts(model, layout, totals), work)
+
+    def messages(self, model: Model) -> Iterator[tuple[Corpus, NDArray, NDArray]]:
+        """Part by part, the forward and backward messages [positions, width], whose product is the posterior.
+
+        The first is the state given the past; the second, the likelihood of all from there on.
+        """
+        layout = _laid_out(model)
+        for part in self.parts(1 + self.num_steps // _MESSAGE_STEPS):
+            forward, backward = _aligned(
+                (2, int(part.text.lengths.sum()) + len(part), layout.starts.shape[1])
+            )
+            posterior.messages(layout, part.text, _scratch(layout, part.text), BEAM, forward, backward)
+            yield part, forward, backward
+
+    def sample_path(self, model: Model, rng: np.random.Generator) -> NDArray:
+        """[positions]: a state for each, drawn from the posterior."""
+        moves, paths = _laid_out(model).moves, []
+        for part, forward, backward in self.messages(model):
+            paths.append(np.zeros(len(forward), np.int64))
+            posterior.draw_path(
+                moves, part.positions()[0], forward, backward, rng.random(len(forward)), paths[-1]
+            )
+        return np.concatenate(paths)
+
+    def positions(self) -> tuple[NDArray, NDArray]:
+        """The move that led to each [positions], or −1 at an opening; and its rows [positions, factors]."""
+        text, before = self.text, self.text.lengths.cumsum() - self.text.lengths
+        symbols = text.symbols[(text.begins - before).repeat(text.lengths) + np.arange(text.lengths.sum())]
+        return np.insert(text.move_of[symbols], before, -1), np.insert(
+            text.rows_of[symbols], before, text.first_rows, axis=0
+        )
+
+    def counts_along(self, path: NDArray, k: int, num_contexts: int) -> Counts:
+        """As if the state at each position were known: path [positions]."""
+        (num_actions, num_levels), (move, rows) = self.alphabet.reward_levels.shape, self.positions()
+        steps, shape = (
+            np.flatnonzero(move >= 0),
+            (num_contexts, rows.shape[1] * (self.alphabet.num_readings + 2), k),
+        )
+        action, level = np.divmod(move, num_levels)
+        context = contexts(num_contexts, num_actions).numpy()[action]
+        shown = tally(np.broadcast_arrays(context[:, None], rows, path[:, None]), shape)
+        transition = tally(
+            (action[steps], path[steps - 1], level[steps], path[steps]), (num_actions, k, num_levels, k)
+        )
+        start = tally((self.text.start, path[move < 0]), (2, k))
+        return Counts(
+            start,
+            transition.flatten(2),
+            *_shown_counts(shown.view(num_contexts, rows.shape[1], -1, k).numpy()),
+        )
+
+
+def _laid_out(model: Model) -> posterior.Layout:
+    """In numpy, whose small operations are the quicker: most sweeps are of a small batch."""
+    start, transition, termination, emission = (table.detach().numpy() for table in model.probabilities())
+    (num_actions, k, _), (num_factors, num_contexts, _, size) = transition.shape, emission.shape
+    shown = np.ones((num_contexts, num_factors, size + 2, k), dtype=np.float32)
+    shown[:, :, :size] = emission.transpose(1, 0, 3, 2)
+    # The first factor's rows also hold whether the process goes on, which saves the kernel a factor.
+    shown[:, 0] *= termination[:, None, :, 0]
+    shown[:, 0, size] = termination[..., 1]
+    by_level = transition.reshape(num_actions, k, -1, k)
+    moves, moves_back = (_padded(by_level.transpose(axes), k) for axes in ((0, 2, 1, 3), (0, 2, 3, 1)))
+    context_rows = model.context.numpy().repeat(by_level.shape[2]) * num_factors * (size + 2)
+    return posterior.Layout(_padded(start), moves, moves_back, _padded(shown), context_rows)
+
+
+def _swept(
+    layout: posterior.Layout, beam: float, counting: bool, part: Corpus
+) -> tuple[float, int, posterior.Sums]:
+    sums = posterior.Sums(*(_aligned(table.shape) for table in (layout.starts, layout.moves, layout.shown)))
+    log_likelihood, rows_read = posterior.sweep(
+        layout, part.text, sums, _scratch(layout, part.text), beam, counting
+    )
+    return log_likelihood, rows_read, sums
+
+
+def _scratch(layout: posterior.Layout, text: posterior.Text) -> posterior.Scratch:
+    width = layout.starts.shape[1]
+    predicted, filtered = _aligned((2, int(text.lengths.max(initial=0)) + 1, width))
+    vector, weights = _aligned((2, width))
+    return posterior.Scratch(predicted, filtered, vector, np.zeros(width, np.uint32), weights)
+
+
+def _counts(model: Model, layout: posterior.Layout, sums: posterior.Sums) -> Counts:
+    k = model.num_states
+    moves = (sums.moves_back * layout.moves_back)[..., :k].reshape(len(model.transition), -1, k)
+    shown = sums.shown[:, :k].reshape(model.num_contexts, model.num_factors, -1, k)
+    return Counts(_tensor(sums.starts[:, :k]), _tensor(moves.mT), *_shown_counts(shown))
+
+
+def _shown_counts(shown: NDArray) -> tuple[Tensor, Tensor]:
+    """[contexts, factors, N + 2, k] → those of termination, and of emission."""
+    termination = np.stack([shown[:, 0, :-2].sum(axis=1) + shown[:, 0, -1], shown[:, 0, -2]], axis=2)
+    return _tensor(termination), _tensor(shown[:, :, :-2].transpose(1, 0, 3, 2))
+
+
+def _tensor(array: NDArray) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(array))
+
+
+def _padded(table: NDArray, *rows: int) -> NDArray:
+    """[…, k] → [−1, *rows, width]"""
+    k = table.shape[-1]
+    padded = _aligned((*table.shape[:-1], -(-k // posterior.LANES) * posterior.LANES))
+    np.maximum(table, LEAST_PROBABILITY, out=padded[..., :k])
+    return padded.reshape(-1, *rows, padded.shape[-1])
+
+
+def _aligned(shape: tuple[int, ...]) -> NDArray:
+    """Zeros that begin on a cache line, as numpy's own need not."""
+    return torch.zeros(shape, dtype=torch.float32).numpy()

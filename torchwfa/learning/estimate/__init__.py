@@ -1,0 +1,1 @@
+"""Judge a policy from the log that it was learned from."""

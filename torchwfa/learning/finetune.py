@@ -1,0 +1,144 @@
+"""Run Lightning quietly, until the held-out loss stops falling."""
+
+import copy
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pytorch_lightning as pl
+from pytorch_lightning.callbacks import Checkpoint, ModelSummary, ProgressBar
+from torch import nn
+
+from torchwfa.learning.datamodule import TrajectoryDataModule
+from torchwfa.learning.module import FineTuner
+from torchwfa.learning.plugins import LAST_EPOCH, EpochFile, EveryEpoch, KnownRanks
+from torchwfa.learning.progress import Progress
+from torchwfa.learning.settings import Settings
+from torchwfa.models.stochastic import StochasticWFA
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 4
+# In nats, over all the held-out steps. An epoch can gain less by luck, with only noisier weights.
+_LEAST_GAIN = 2.0
+
+
+def finetune(
+    module: FineTuner, datamodule: TrajectoryDataModule, settings: Settings, progress: Progress | None = None
+) -> tuple[list[float], int]:
+    """Leave the module with the weights that did best on held-out episodes, its first ones included.
+
+    Gives the held-out loss before training, and after each epoch; and the index of the one that is kept.
+    """
+    progress, best = progress or Progress(), _KeepBest(_LEAST_GAIN / datamodule._split.held_out.num_steps)
+    with _quiet_lightning(), _frozen(_fitted_by_em(module, settings)):
+        trainer = _trainer(settings, progress, best, file := EpochFile(progress))
+        try:
+            if file.stored:
+                log.info("Resuming at epoch %d of fine-tuning", file.stored["epoch"])
+            else:
+                trainer.validate(module, datamodule=datamodule, verbose=False)
+            trainer.fit(module, datamodule=datamodule, ckpt_path=LAST_EPOCH if file.stored else None)
+        except SystemExit:
+            if trainer.interrupted:  # Lightning turns Ctrl-C into an exit, which is not a library's to make
+                raise KeyboardInterrupt from None
+            raise
+    return best.losses, best.epoch
+
+
+def check_watchers(settings: Settings) -> None:
+    for watcher in settings.callbacks:
+        if not isinstance(watcher, pl.Callback):
+            raise ValueError(f"each of callbacks must be a Lightning Callback; got {watcher!r}")
+    for watcher in settings.loggers:
+        if not isinstance(watcher, pl.loggers.Logger):
+            raise ValueError(f"logger must be a Lightning Logger, or a list of them; got {watcher!r}")
+
+
+def _trainer(settings: Settings, progress: Progress, best: pl.Callback, file: EpochFile) -> pl.Trainer:
+    ranks, theirs = progress.ranks, list(settings.callbacks)
+    saves = progress.folder is not None or ranks.size > 1
+
+    def wants(kind: type) -> bool:
+        return any(isinstance(callback, kind) for callback in theirs)
+
+    return pl.Trainer(
+        accelerator=settings.accelerator,
+        strategy="ddp" if ranks.size > 1 else "auto",
+        devices=ranks.per_node,
+        num_nodes=ranks.size // ranks.per_node,
+        plugins=[KnownRanks(ranks), file],
+        max_epochs=settings.max_epochs,
+        callbacks=[best, *[EveryEpoch()] * saves, *theirs],
+        logger=list(settings.loggers) or False,
+        log_every_n_steps=5,
+        default_root_dir=progress.folder,
+        enable_checkpointing=wants(Checkpoint),
+        enable_progress_bar=wants(ProgressBar),
+        enable_model_summary=wants(ModelSummary),
+        num_sanity_val_steps=0,
+    )
+
+
+class _KeepBest(pl.Callback):
+    """Early stopping that also puts the best weights back."""
+
+    def __init__(self, least_gain: float) -> None:
+        self._least_gain, self.epoch = least_gain, 0
+        self._weights: dict[str, Any] = {}
+        self.losses: list[float] = []
+
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        loss = float(trainer.callback_metrics["val_loss"])
+        if not self.losses or loss < min(self.losses[self.epoch], self.losses[0] - self._least_gain):
+            self.epoch, self._weights = len(self.losses), copy.deepcopy(pl_module.state_dict())
+        self.losses.append(loss if math.isfinite(loss) else math.inf)
+        if len(self.losses) - 1 - self.epoch >= _PATIENCE:
+            trainer.should_stop = True
+
+    def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        pl_module.load_state_dict(self._weights)
+        first, best = self.losses[0], self.losses[self.epoch]
+        log.info("Fine-tuned for %d batches: held-out loss %.4f → %.4f", trainer.global_step, first, best)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epoch": self.epoch, "weights": self._weights, "losses": self.losses}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.epoch, self._weights, self.losses = (state_dict[key] for key in ("epoch", "weights", "losses"))
+
+
+def _fitted_by_em(module: FineTuner, settings: Settings) -> list[nn.Parameter]:
+    """A batch shows only a few beginnings, so descent would just shake what EM fitted to all of them."""
+    searched = settings.searches and isinstance(module.wfa, StochasticWFA)
+    return [module.wfa.get_parameter(name) for name in ("start", "first")] if searched else []
+
+
+@contextmanager
+def _frozen(weights: list[nn.Parameter]) -> Iterator[None]:
+    try:
+        for own in weights:
+            own.requires_grad_(False)
+        yield
+    finally:
+        for own in weights:
+            own.requires_grad_(True)
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Hide its advice on a Trainer that the caller did not write."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pytorch_lightning")
+        try:
+            for logger in loggers:
+                logger.setLevel(logging.WARNING)
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)

@@ -1,0 +1,217 @@
+"""Learning by interaction: collect, fit, plan, and collect again."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchwfa.checks import MAX_STEPS, check_cells, check_count
+from torchwfa.envs.environment import Environment
+from torchwfa.envs.gym_import import COPIES, SimulatorError, Source, opened
+from torchwfa.envs.recorder import Recorder
+from torchwfa.learning.progress import Progress, Stored
+from torchwfa.learning.rescue import rescue
+from torchwfa.learning.rounds import GrowingModel
+from torchwfa.learning.settings import Settings
+from torchwfa.planning.solve import make_agent
+from torchwfa.policies.agent import Agent, Round
+from torchwfa.policies.exploration import EpsilonGreedy, GoalDirected, Uniform
+from torchwfa.policies.loading import from_stored
+from torchwfa.policies.policy import Policy
+from torchwfa.storage import PathLike
+
+log = logging.getLogger(__name__)
+
+_FEWEST_STEPS, _STEPS_FOR_EACH_ACTION = 200, 20
+# Shares of the budget: to measure the last agent; and of each round, to measure an agent and to seek goals.
+_LAST_MEASURE, _MEASURED, _DIRECTED = 0.04, 0.3, 0.35
+_EPSILONS = (0.05, 0.15, 0.4)
+_CLEARLY_WORSE, _FEWEST_EPISODES = 2.5, 10  # standard errors, from at least this many
+
+
+def learn(
+    env: Source,
+    steps: int = 100_000,
+    gamma: float = Settings.gamma,
+    seed: int = Settings.seed,
+    *,
+    rounds: int | None = None,
+    episode_length: int | None = None,
+    copies: int = COPIES,
+    folder: PathLike | None = None,
+    num_states: int | None = Settings.num_states,
+    model: str = Settings.model,
+    planner_seconds: float | None = Settings.planner_seconds,
+) -> Agent:
+    """Learn an agent by acting in an environment. `agent.curve` holds what each round's agent earned.
+
+    Args:
+        env: a Gymnasium id, a function that makes a Gymnasium environment, or one already made (slower, as
+            it cannot be copied); or a POMDP or built-in environment, which is only simulated.
+        steps: exactly how many to take, those that measure the agents included.
+        rounds: how often to fit and plan; by default, chosen from `steps`.
+        episode_length: where to cut an episode short; by default 5 / (1 − gamma), and at least 100.
+        copies: how many Gymnasium environments to make, and step side by side.
+        folder: where to keep the data and the best agent if the run is interrupted or the environment
+            fails; by default, a new temporary folder. The exception's message names it.
+        num_states, model, planner_seconds: as in `fit`, but for model="signed".
+    """
+    settings = Settings(
+        gamma=gamma,
+        seed=seed,
+        num_states=num_states,
+        model=model,
+        planner_seconds=planner_seconds,
+        max_epochs=0,
+    )
+    with opened(env, copies) as environment:
+        return Interaction(environment, settings, steps, rounds, episode_length).run(folder)
+
+
+class Interaction:
+    """One run of `learn`."""
+
+    def __init__(
+        self, env: Environment, settings: Settings, steps: int, rounds: int | None, episode_length: int | None
+    ) -> None:
+        least = max(_FEWEST_STEPS, _STEPS_FOR_EACH_ACTION * len(env.actions))
+        self._steps = check_count("steps", steps, least=2 * least, most=MAX_STEPS)
+        check_cells("the log's readings", steps, len(env._names.sizes))
+        if episode_length is None:
+            episode_length = max(100, round(5 / (1 - settings.gamma)))
+        self._ends = round_ends(self._steps, rounds, least, check_count("episode_length", episode_length))
+        self._settings, self._model = settings, GrowingModel(settings)
+        self._rng = np.random.default_rng([settings.seed, 1])
+        self._uniform = Uniform(len(env.actions), self._rng)
+        self.recorder = Recorder(env, episode_length, np.random.default_rng(settings.seed))
+        self._agents: dict[int, Agent] = {}  # by round
+        self._curve: list[Round] = []
+        self._seconds = dict.fromkeys(("collect", "init", "finetune", "plan"), 0.0)
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """Spent so far on each stage."""
+        init = self._model.init_seconds
+        return self._seconds | {"init": init, "finetune": self._seconds["finetune"] - init}
+
+    def run(self, folder: PathLike | None, progress: Progress | None = None) -> Agent:
+        progress = progress or Progress()
+        done = self._restore(progress)
+        try:
+            for number, end in list(enumerate([*self._ends, self._steps]))[done:]:
+                if number:
+                    self._round(number, end - self.recorder.num_steps, final=number == len(self._ends))
+                else:
+                    self._record(0, 0, self._collect(self._uniform, end))
+                if progress.folder:
+                    progress.save(f"round-{number}", self._to_stored(number))
+        except BaseException as error:
+            if not self.recorder.num_steps:
+                raise
+            kept = rescue(self.recorder.trajectories(), self._best() if self._agents else None, folder)
+            if type(error) in (KeyboardInterrupt, SimulatorError, ValueError):
+                error.args = (f"{str(error) or 'interrupted'}. {kept}",)
+            else:
+                error.add_note(kept)
+            raise
+        return self._best()
+
+    def _to_stored(self, number: int) -> Stored:
+        return {
+            "recorder": self.recorder.to_stored(),
+            "model": self._model.to_stored(),
+            "agent": self._agents[number]._to_stored() if number else None,
+            "round": list(self._curve[number]),
+            "rng": self._rng.bit_generator.state,
+            "seconds": self._seconds,
+        }
+
+    def _restore(self, progress: Progress) -> int:
+        """How many rounds were finished, the uniform policy's among them."""
+        rounds = list[Stored]()
+        while stored := progress.load(f"round-{len(rounds)}"):
+            rounds.append(stored)
+        if rounds:
+            log.info("Resuming after round %d", len(rounds) - 1)
+            self.recorder.restore([own["recorder"] for own in rounds])
+            self._model.restore(rounds[-1]["model"])
+            self._agents = {number: from_stored(own["agent"]) for number, own in enumerate(rounds) if number}
+            self._curve = [Round(*own["round"]) for own in rounds]
+            self._rng.bit_generator.state, self._seconds = rounds[-1]["rng"], rounds[-1]["seconds"]
+        return len(rounds)
+
+    def _round(self, number: int, steps: int, *, final: bool) -> None:
+        """Fit and plan on all the data so far, then spend these steps."""
+        settings, data = self._settings, self.recorder.trajectories()
+        with self._timing("finetune"):
+            model, visits = self._model.refit(data, final=final)
+        with self._timing("plan"):
+            # More data earns more planning; and an agent that only gathers data needs less.
+            effort = math.sqrt(data.num_steps / 1e5) / (1 if final else 3)
+            planning = settings.gamma, settings.planner, settings.planner_seconds, settings.seed
+            agent = self._agents[number] = make_agent(model, *planning, visits=visits, effort=effort)
+        measured = steps if final else round(_MEASURED * steps)
+        returns = self._collect(agent, measured)
+        self._record(data.num_steps, agent.num_states, returns)
+        if not final:
+            directed = round(_DIRECTED * steps)
+            self._collect(
+                EpsilonGreedy(agent, len(agent.actions), _EPSILONS, self._rng), steps - measured - directed
+            )
+            self._collect(GoalDirected(agent, visits, self._rng), directed)
+
+    def _collect(self, policy: Policy, steps: int) -> NDArray:
+        with self._timing("collect"):
+            return self.recorder.run(policy, steps, self._settings.gamma)
+
+    def _record(self, steps: int, states: int, returns: NDArray) -> None:
+        mean, stderr, shown = None, None, "too few episodes to measure"
+        if len(returns) > 1:
+            mean, stderr = float(returns.mean()), float(returns.std(ddof=1) / math.sqrt(len(returns)))
+            shown = f"return {mean:.4g} ± {stderr:.2g}"
+        who = f"Round {len(self._curve)}, {states} states from {steps:,} steps" if steps else "Random policy"
+        log.info("%s: %s", who, shown)
+        self._curve.append(Round(steps, states, len(returns), mean, stderr))
+
+    def _best(self) -> Agent:
+        number = chosen_round(self._curve) if len(self._curve) > 1 else 1
+        self._agents[number].curve = tuple(self._curve)
+        return self._agents[number]
+
+    @contextmanager
+    def _timing(self, stage: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self._seconds[stage] += time.perf_counter() - began
+
+
+def round_ends(steps: int, rounds: int | None, least: int, episode_length: int) -> list[int]:
+    """How many steps each round fits to. Rounds lengthen, so that the better policies gather more."""
+    fitted = steps - max(round(_LAST_MEASURE * steps), min(2 * episode_length, steps // 5))
+    if rounds is None:
+        rounds = min(max(round(2.5 * math.log10(steps) - 7.25), 2), 10, fitted // least)
+    check_count("rounds", rounds, most=fitted // least)
+    spare = fitted - rounds * least
+    return [least * n + round(spare * (n / rounds) ** 1.5) for n in range(1, rounds + 1)]
+
+
+def chosen_round(curve: Sequence[Round]) -> int:
+    """The last round, which had the most data, unless an earlier one clearly earned more."""
+    measured = {
+        n: (own.mean, own.stderr)
+        for n, own in enumerate(curve)
+        if n and own.episodes >= _FEWEST_EPISODES and own.mean is not None and own.stderr is not None
+    }
+    return next(
+        n
+        for n in range(len(curve) - 1, 0, -1)
+        if n not in measured
+        or all(
+            mean - measured[n][0] <= _CLEARLY_WORSE * math.hypot(stderr, measured[n][1])
+            for mean, stderr in measured.values()
+        )
+    )

@@ -1,0 +1,131 @@
+"""Merge the states that the data cannot tell apart, or that do not pay for themselves."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torchwfa.kernels.jit import kernel
+from torchwfa.learning.corpus import Corpus
+from torchwfa.learning.em import Fit, em
+from torchwfa.learning.likelihood import Likelihood
+from torchwfa.models.model import Model
+
+_SAMPLE_STEPS, _EM_STEPS, _EM_STEPS_UNTARGETED = 40_000, 20, 4
+
+
+class _Pair(NamedTuple):
+    kept: int
+    dropped: int
+    loss: float
+
+
+def pruned(likelihood: Likelihood, best: Fit) -> Fit:
+    """Merge states for as long as that raises the score."""
+    while best.k > 1:
+        price, merges = best.price / best.k, _cheapest_merges(likelihood, best)
+        # Refitting wins back much of a merge's loss, so the cheapest is tried even if it looks dear.
+        pairs = [pair for pair in merges if pair.loss < 2 * price] or merges[: merges[0].loss < 10 * price]
+        while pairs and (smaller := _merged(likelihood, best, pairs, best.score)).score <= best.score:
+            pairs = pairs[: len(pairs) // 2]
+        if not pairs:
+            break
+        best = smaller
+    return best
+
+
+def shrunk(likelihood: Likelihood, best: Fit, num_states: int) -> Fit:
+    """Merge states until there are this many, whatever it costs."""
+    while best.k > num_states:
+        best = merged(likelihood, best, (best.k - num_states + 1) // 2)
+    return best
+
+
+def merged(likelihood: Likelihood, fit: Fit, count: int) -> Fit:
+    """With so many of the cheapest pairs merged."""
+    return _merged(likelihood, fit, _cheapest_merges(likelihood, fit)[:count], None)
+
+
+def merge_losses(model: Model, visits: NDArray, corpus: Corpus) -> NDArray:
+    """The log-likelihood that merging each pair of states would lose, [k, k].
+
+    As in Petrov et al. (2006), a merge is priced at one position at a time, with the rest left as it is.
+    visits: [k], how often each state is occupied.
+    """
+    losses = np.zeros((model.num_states,) * 2)
+    share = (visits[:, None] + 1e-6) / (visits[:, None] + visits + 2e-6)
+    for _, forward, backward in corpus.messages(model):
+        _add_losses(forward, backward, share, losses)
+    return losses + losses.T
+
+
+def _cheapest_merges(likelihood: Likelihood, fit: Fit) -> list[_Pair]:
+    """Disjoint pairs of states, the cheapest to merge first."""
+    sample = likelihood.corpus.head(_SAMPLE_STEPS)
+    losses = (
+        merge_losses(fit.model, fit.counts.occupancy.numpy(), sample)
+        * likelihood.num_steps
+        / sample.num_steps
+    )
+    likelihood.work += sample.num_steps * (fit.k + 16) ** 2 / 10
+    indices = np.array(np.triu_indices(fit.k, 1))
+    pairs, taken = [], set[int]()
+    for i, j in indices.T[losses[*indices].argsort(stable=True)].tolist():
+        if i not in taken and j not in taken:
+            pairs.append(_Pair(i, j, float(losses[i, j])))
+            taken |= {i, j}
+    return pairs
+
+
+def _merged(likelihood: Likelihood, fit: Fit, pairs: list[_Pair], target: float | None) -> Fit:
+    into = torch.arange(fit.k)
+    for kept, dropped, _ in pairs:
+        into[dropped] = kept
+    return em(
+        likelihood,
+        likelihood.m_step(fit.counts.merged(into)),
+        _EM_STEPS_UNTARGETED if target is None else _EM_STEPS,
+        target,
+    )
+
+
+@kernel(error_model="numpy", fastmath={"contract", "reassoc"})
+def _add_losses(
+    forward: NDArray,  # [positions, width]
+    backward: NDArray,  # [positions, width]
+    share: NDArray,  # [k, k]: each state's share of a pair's visits
+    losses: NDArray,  # in and out: [k, k], each position counted in the row of the likelier state
+) -> None:
+    k = len(share)
+    arriving, leaving, posterior = np.empty(k), np.empty(k), np.empty(k)
+    # Logarithms are slow, so ratios are multiplied up a few at a time.
+    ratios, pending = np.ones((k, k)), np.zeros(k, dtype=np.int64)
+    for t in range(len(forward)):
+        whole = 1e-300
+        for i in range(k):
+            arriving[i], leaving[i] = forward[t, i], backward[t, i]
+            posterior[i] = arriving[i] * leaving[i]
+            whole += posterior[i]
+        for i in range(k):
+            if posterior[i] < 0.003 * whole:
+                continue
+            own_arriving, own_leaving, own_posterior = arriving[i], leaving[i], posterior[i]
+            for j in range(k):
+                moved = share[i, j] * (own_arriving + arriving[j]) - own_arriving
+                ratio = min(max(1 + moved * (own_leaving - leaving[j]) / whole, 1e-8), 1e8)
+                ratios[i, j] *= ratio if posterior[j] < own_posterior else 1.0
+            pending[i] += 1
+            if pending[i] == 32:
+                _settle(ratios[i], losses[i])
+                pending[i] = 0
+    for i in range(k):
+        _settle(ratios[i], losses[i])
+
+
+@kernel()
+def _settle(ratios: NDArray, losses: NDArray) -> None:
+    for j in range(len(ratios)):
+        losses[j] -= math.log(ratios[j])
+        ratios[j] = 1.0

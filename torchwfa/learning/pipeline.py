@@ -1,0 +1,149 @@
+"""The main job: trajectories → spectral start → fine-tuning → plan → Agent."""
+
+import logging
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from pytorch_lightning import Callback
+from pytorch_lightning.loggers import Logger
+
+from torchwfa.data.stream import Data, TrajectoryStream, sample_of
+from torchwfa.data.strings import Split
+from torchwfa.data.trajectories import check_flag
+from torchwfa.learning.datamodule import TrajectoryDataModule
+from torchwfa.learning.estimate.assessment import assess
+from torchwfa.learning.estimate.caveats import shortfall
+from torchwfa.learning.finetune import check_watchers, finetune
+from torchwfa.learning.module import FineTuner
+from torchwfa.learning.progress import Progress, Stored
+from torchwfa.learning.settings import Settings
+from torchwfa.learning.start import starting_wfa, with_model_chosen
+from torchwfa.policies.agent import Agent
+from torchwfa.policies.estimate import Estimate
+from torchwfa.policies.loading import from_stored
+
+log = logging.getLogger(__name__)
+
+
+class Tuned(NamedTuple):
+    module: FineTuner
+    data: Data
+    split: Split
+    settings: Settings
+    """With the model chosen."""
+    losses: Sequence[float]
+    """On the held-out episodes, before fine-tuning and after each epoch."""
+    kept: int
+    """Which of those the weights are from."""
+    seconds: dict[str, float]
+
+
+class Fitted(NamedTuple):
+    agent: Agent
+    seconds: dict[str, float]
+    """What each stage took."""
+
+
+def fit(
+    data: Data,
+    gamma: float = Settings.gamma,
+    seed: int = Settings.seed,
+    *,
+    num_states: int | None = Settings.num_states,
+    model: str = Settings.model,
+    init: str = Settings.init,
+    sketch_size: int | None = Settings.sketch_size,
+    search: bool = Settings.search,
+    max_epochs: int = Settings.max_epochs,
+    learning_rate: float | None = Settings.learning_rate,
+    returns_weight: float = Settings.returns_weight,
+    accelerator: str = Settings.accelerator,
+    planner: str = Settings.planner,
+    planner_seconds: float | None = Settings.planner_seconds,
+    estimate: bool = Settings.estimate,
+    sees_rewards: bool = False,
+    logger: Logger | Sequence[Logger] | None = None,
+    callbacks: Callback | Sequence[Callback] | None = None,
+) -> Agent:
+    """Learn an automaton from trajectories, and plan with it. The same seed gives the same agent.
+
+    Args:
+        data: such as `read_log`, `stream_log` or `sample` gives.
+        num_states: by default, chosen from the data.
+        model: "stochastic", "tt" or "signed". "auto" is "tt" where there are many sensors, else "stochastic".
+        init: "svd", "sketch" or "random". "auto" is "svd" for small logs of one sensor, else "sketch".
+        sketch_size: by default, chosen from the data.
+        search: whether to grow and merge the states of a stochastic model before fine-tuning.
+        max_epochs: of fine-tuning, 20 batches each; it stops sooner on held-out episodes. 0 skips it.
+        learning_rate: by default, chosen to suit the model.
+        returns_weight: the weight of the returns in the loss, beside the likelihood's 1.
+        accelerator: "cpu" or "cuda", for fine-tuning.
+        planner: "point_based" or "greedy".
+        planner_seconds: a time limit, in place of the default fixed amount of work.
+        estimate: whether to work out `agent.estimate`. The policy is the same either way.
+        sees_rewards: whether the agent will be told each reward before it acts again, as in `read_log`.
+        logger, callbacks: for the Lightning Trainer that fine-tunes.
+    """
+    settings = Settings(
+        gamma=gamma, seed=seed, num_states=num_states, model=model, init=init, sketch_size=sketch_size,
+        search=search, max_epochs=max_epochs, learning_rate=learning_rate, returns_weight=returns_weight,
+        accelerator=accelerator, planner=planner, planner_seconds=planner_seconds, estimate=estimate,
+        loggers=_listed(logger), callbacks=_listed(callbacks),
+    )  # fmt: skip
+    if check_flag("sees_rewards", sees_rewards) and not getattr(data, "sees_rewards", True):
+        if isinstance(data, TrajectoryStream):
+            raise ValueError("for a stream, give sees_rewards=True to stream_log")
+        data = data._seeing_rewards()
+    return run_pipeline(data, settings).agent
+
+
+def run_pipeline(data: Data, settings: Settings) -> Fitted:
+    return planned(fine_tuned(data, settings, Progress()), Progress())
+
+
+@torch.enable_grad()
+def fine_tuned(data: Data, settings: Settings, progress: Progress) -> Tuned:
+    """The stages that ranks share."""
+    check_watchers(settings)
+    began, datamodule = time.perf_counter(), TrajectoryDataModule(data, seed=settings.seed)
+    shard = datamodule._shard = datamodule._shard._replace(ranks=progress.ranks)
+    split, encoding = datamodule._split, time.perf_counter() - began
+    if lack := shortfall(sample_of(data)):
+        warnings.warn(lack, stacklevel=5)
+    settings = with_model_chosen(split, settings)
+    module = FineTuner._holding(*starting_wfa(split, shard, settings, progress), datamodule, settings)
+
+    def tuned() -> Stored:
+        losses, kept = finetune(module, datamodule, settings, progress) if settings.max_epochs else ([], 0)
+        return {"losses": losses, "kept": kept, "weights": module.cpu().state_dict()}
+
+    stored = progress.stage("finetune", tuned)
+    module.load_state_dict(stored["weights"])
+    seconds = {"init": encoding + progress.seconds.pop("init"), "finetune": sum(progress.seconds.values())}
+    return Tuned(module, data, split, settings, stored["losses"], stored["kept"], seconds)
+
+
+def planned(tuned: Tuned, progress: Progress) -> Fitted:
+    """The stages of one process."""
+    module, settings = tuned.module, tuned.settings
+
+    def plan() -> Stored:
+        log.info("Planning on %d states", module.wfa.num_states)
+        agent = module.to_agent(settings.planner, seconds=settings.planner_seconds, seed=settings.seed)
+        return agent._to_stored()
+
+    def estimate() -> Stored:
+        log.info("Estimating the policy's return")
+        return assess(agent, module.wfa, tuned.data, tuned.split, settings).to_stored()
+
+    agent = from_stored(progress.stage("plan", plan))
+    if settings.estimate:
+        agent.estimate = Estimate.from_stored(progress.stage("estimate", estimate))
+    return Fitted(agent, tuned.seconds | progress.seconds)
+
+
+def _listed(given: Any) -> Sequence[Any]:
+    return tuple(given) if isinstance(given, list | tuple) else (given,) if given else ()

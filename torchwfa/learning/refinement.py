@@ -1,0 +1,35 @@
+"""EM over a whole stream, whose states were chosen on a sample."""
+
+import logging
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torchwfa.data.shard import PART_STEPS, Shard
+from torchwfa.data.strings import Split
+from torchwfa.learning.corpus import Corpus
+from torchwfa.learning.likelihood import Likelihood
+from torchwfa.models.counts import Counts
+from torchwfa.models.model import Model
+from torchwfa.models.stochastic import StochasticWFA
+
+log = logging.getLogger(__name__)
+
+_PASSES = 3
+
+
+@torch.no_grad()
+def refined(wfa: StochasticWFA, seen: Split, shard: Shard) -> tuple[Model, NDArray]:
+    """The model, and the visits [k, actions] behind it. Each rank counts its own shard."""
+    model = wfa._model()
+    likelihood = Likelihood(Corpus.of(seen.alphabet, seen.train.head(2 * PART_STEPS)), type(model.emission))
+    for number in range(1, _PASSES + 1):
+        log.info("Counting the whole log: pass %d of %d", number, _PASSES)
+        sums = [np.zeros(table.shape) for table in model.probabilities()]
+        for part in shard.parts(seen.alphabet, seen.train):
+            for total, table in zip(sums, Corpus.of(*part).sweep(model).counts, strict=True):
+                total += table.numpy()
+        counts = Counts(*(torch.from_numpy(total).float() for total in shard.ranks.summed(sums)))
+        model = likelihood.m_step(counts)
+    return model, counts.visits.double().numpy()

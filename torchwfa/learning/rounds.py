@@ -1,0 +1,109 @@
+"""A model that is refitted, from where it stood, each time that the data grows."""
+
+import dataclasses
+import time
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchwfa.data.encoding import split_of
+from torchwfa.data.strings import Split, missing_rates
+from torchwfa.data.trajectories import Trajectories
+from torchwfa.learning.progress import Stored
+from torchwfa.learning.settings import Settings, family_of
+from torchwfa.learning.start import as_wfa, initial_wfa, search_on, seen_by, visits_of, with_model_chosen
+from torchwfa.models.counts import normalised
+from torchwfa.models.model import Model
+from torchwfa.models.stochastic import StochasticWFA
+
+
+class GrowingModel:
+    def __init__(self, settings: Settings) -> None:
+        settings.check_grows()
+        self._settings, self._generator = settings, settings.generator()
+        self._last: Stored | None = None
+        self._overspent = self.init_seconds = 0.0
+
+    @torch.no_grad()
+    def refit(self, data: Trajectories, *, final: bool) -> tuple[Model, NDArray]:
+        """The model, and the visits [k, actions] behind it. `data` extends that of the last call."""
+        split = split_of(data, self._settings.generator())
+        settings = self._settings = with_model_chosen(split, self._settings)
+        seen = seen_by(settings.model, split)
+        search, levels = search_on(seen, settings, self._generator), seen.alphabet.reward_levels
+        if self._last is None:
+            began, initial = time.perf_counter(), initial_wfa(split, settings)
+            self.init_seconds = time.perf_counter() - began
+            assert isinstance(initial, StochasticWFA)
+            model = search.from_scratch(initial._model())
+        else:
+            start, transition, termination, weights = self._last["weights"]
+            model = Model(
+                data._names,
+                start,
+                transition,
+                termination,
+                family_of(settings.model)(weights, data._names.readings),
+            )
+            model = search.onward(
+                with_levels(model, self._last["levels"], levels), self._overspent, final=final
+            )
+        weights = [model.start, model.transition, model.termination, model.emission.weights]
+        self._last, self._overspent = {"weights": weights, "levels": levels}, search.overspent
+        if final and settings.max_epochs:
+            wfa = _fine_tuned(as_wfa(model, seen), seen, data, settings)
+        else:
+            wfa = as_wfa(search.with_held_out(model), seen)
+        missing = missing_rates(seen.alphabet, seen.train)
+        return wfa._deployed(data._names, data.num_episodes, missing), visits_of(wfa, seen)
+
+    def to_stored(self) -> Stored:
+        return {
+            "model": self._settings.model,
+            "generator": self._generator.get_state(),
+            "last": self._last,
+            "overspent": float(self._overspent),
+            "init_seconds": self.init_seconds,
+        }
+
+    def restore(self, stored: Stored) -> None:
+        self._settings = dataclasses.replace(self._settings, model=stored["model"])
+        self._generator.set_state(stored["generator"])
+        self._last = (
+            _before_version_4(*stored["last"]) if isinstance(stored["last"], list) else stored["last"]
+        )
+        self._overspent, self.init_seconds = stored["overspent"], stored["init_seconds"]
+
+
+def with_levels(model: Model, old: Tensor, new: Tensor) -> Model:
+    """Onto other reward levels [actions, levels]: each old level passes to the nearest new one."""
+    nearest = (old[:, :, None] - new[:, None]).abs().argmin(dim=2)
+    members = torch.nn.functional.one_hot(nearest, new.shape[1]).to(model.transition.dtype)
+    return dataclasses.replace(
+        model, transition=torch.einsum("aslt,alm->asmt", model.by_level(), members).flatten(2)
+    )
+
+
+def _before_version_4(
+    start: Tensor, first: Tensor, transition: Tensor, emission: Tensor, levels: Tensor
+) -> Stored:
+    """The end was the first factor's last reading, and the opening had a table of its own."""
+    ends = torch.nn.functional.pad(emission[0, ..., -1], (0, 0, 0, 1))
+    readings = torch.cat([emission[..., :-1], first[:, None]], dim=1)
+    termination = normalised(torch.stack([1 - ends, ends], dim=2))
+    return {"weights": [start, transition, termination, normalised(readings)], "levels": levels}
+
+
+@torch.enable_grad()
+def _fine_tuned(wfa: StochasticWFA, seen: Split, data: Trajectories, settings: Settings) -> StochasticWFA:
+    # Lightning is slow to import, and by default no round needs it.
+    from torchwfa.learning.datamodule import TrajectoryDataModule
+    from torchwfa.learning.finetune import finetune
+    from torchwfa.learning.module import FineTuner
+
+    datamodule = TrajectoryDataModule(data, seed=settings.seed)
+    module = FineTuner._holding(wfa, visits_of(wfa, seen), datamodule, settings)
+    finetune(module, datamodule, settings)
+    wfa.load_state_dict(module.wfa.state_dict())
+    return wfa

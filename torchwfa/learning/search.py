@@ -1,0 +1,165 @@
+"""Choose the states: grow the model for as long as held-out strings agree that it pays."""
+
+import itertools
+import logging
+import math
+
+import numpy as np
+import torch
+
+from torchwfa.kernels.posterior import LANES
+from torchwfa.learning.corpus import Corpus
+from torchwfa.learning.em import Fit, em
+from torchwfa.learning.likelihood import Likelihood
+from torchwfa.learning.merging import merged, pruned, shrunk
+from torchwfa.learning.smoothing import smoothed
+from torchwfa.learning.splitting import perturbed, replicated, split_by_memory, tied, with_copies
+from torchwfa.models.emission import Emission
+from torchwfa.models.model import Model
+
+log = logging.getLogger(__name__)
+
+ROOMY = 16
+"""Spare states smooth the way out of a poor optimum, and up to this many cost next to nothing."""
+
+ASCENT_STEPS = 200
+"""Of a first climb. It doubles with each further try in a row that gains nothing."""
+
+_CLEAR_GAIN, _PLAIN_GAIN_PER_STEP = 20.0, 0.01  # nats
+_EM_STEPS_AT_END, _DISCOUNT = 30, 0.7
+_WORK_FOR_100_000_STEPS = 1e10
+# The search makes several passes for each merge, and gains little from more steps than this.
+_MOST_STEPS = 1_000_000
+# With fewer for each state and action, spare states memorise the data, and their price does not show it.
+_FEWEST_STEPS_FOR_A_ROW = 25
+
+
+class Search:
+    """A search for the states that explain a corpus; with `num_states`, for exactly so many."""
+
+    def __init__(
+        self,
+        train: Corpus,
+        held_out: Corpus,
+        family: type[Emission],
+        num_states: int | None,
+        generator: torch.Generator,
+        most_states: int,
+    ) -> None:
+        self.likelihood, self._held_out = Likelihood(train.head(_MOST_STEPS), family), held_out
+        self._wanted, self._most, self._generator = num_states, most_states, generator
+        self._budget = _WORK_FOR_100_000_STEPS * math.sqrt(max(1, self.likelihood.num_steps / 1e5))
+
+    @torch.no_grad()
+    def from_scratch(self, start: Model) -> Model:
+        likelihood = self.likelihood
+        best, free = (pruned(likelihood, self.climbed(model)) for model in (tied(likelihood, start), start))
+        # While the states are too few, free emissions win a little by standing in for more of them.
+        if free.score > best.score + _PLAIN_GAIN_PER_STEP * likelihood.num_steps:
+            best = free
+        return self.finished(self.validated(self._retied(self.grown(best, tries=2, share=1))))
+
+    def onward(self, model: Model, overspent: float, *, final: bool) -> Model:
+        """From the result of a search on part of this data, and what that search has `overspent`."""
+        self.likelihood.work = overspent
+        start = em(self.likelihood, perturbed(self.likelihood, model, 0.002, 0.0, self._generator), 6)
+        best = self._retied(self.grown(start, tries=1, share=1 / 3))
+        return self.finished(best, _EM_STEPS_AT_END if final else 1)
+
+    @property
+    def overspent(self) -> float:
+        """One try at growing a large automaton can cost several rounds' work, which they then go without."""
+        return max(0.0, self.likelihood.work - self._budget / 2)
+
+    def with_held_out(self, model: Model) -> Model:
+        """One last EM step, which also learns from the held-out strings."""
+        counts, more = (self.likelihood.e_step(model, corpus)[0] for corpus in (None, self._held_out))
+        return smoothed(self.likelihood, counts.plus(more))
+
+    def climbed(self, start: Model, steps: int | None = None) -> Fit:
+        return em(self.likelihood, self.likelihood.ascend(start, steps or ASCENT_STEPS))
+
+    def grown(self, best: Fit, tries: int, share: float) -> Fit:
+        """Split, climb and merge, until so many tries in a row fail or this share of the budget is spent."""
+        likelihood, failures = self.likelihood, 0
+        for by_memory in itertools.cycle((False, True)):
+            if failures == tries or likelihood.work >= share * self._budget or best.k >= self._room():
+                break
+            size = min(max(2 * best.k, ROOMY * (1 + failures)), self._room())
+            if size < 2 * best.k or (by_memory and size == 2 * best.k):
+                start = split_by_memory(
+                    likelihood, best.model, min(size, _quarter_more(best.k)), self._generator
+                )
+            else:
+                start = replicated(likelihood, best.model, size // best.k, self._generator)
+            larger = pruned(likelihood, self.climbed(start, ASCENT_STEPS << max(0, failures - 1)))
+            log.debug("Tried %d states and kept %d: score %.1f", start.num_states, larger.k, larger.score)
+            better = self._beats(larger, best, _CLEAR_GAIN)
+            failures = 0 if better else failures + 1
+            if better or (larger.k <= best.k and larger.score > best.score):
+                best = larger
+        return best
+
+    def validated(self, fit: Fit) -> Fit:
+        """The best on the held-out strings along a path of merges, which ends once that is clearly past."""
+        best, highest = fit, (value := self.held_out(fit))
+        while self._wanted is None and fit.k > 1 and value > highest - _CLEAR_GAIN:
+            fit = merged(self.likelihood, fit, max(1, fit.k // 4))
+            if (value := self.held_out(fit)) >= highest:
+                best, highest = fit, value
+        return best
+
+    def finished(self, best: Fit, em_steps: int = _EM_STEPS_AT_END) -> Model:
+        """At the size that was asked for, if any; converged; and smoothed."""
+        likelihood, wanted = self.likelihood, self._wanted
+        if wanted is not None and best.k > wanted:
+            best = self.climbed(shrunk(likelihood, best, wanted).model)
+        best, chain = (
+            em(likelihood, best.model, em_steps, discount=_DISCOUNT),
+            self._markov_chain(min(2, best.model.num_contexts)),
+        )
+        if chain is not None and self.held_out(chain) > self.held_out(best) + _CLEAR_GAIN:
+            best = chain
+        return with_copies(smoothed(likelihood, best.counts), wanted or best.k)
+
+    def held_out(self, fit: Fit) -> float:
+        """The log-likelihood of the held-out strings."""
+        return self.likelihood.e_step(smoothed(self.likelihood, fit.counts), self._held_out, counting=False)[
+            1
+        ]
+
+    def _retied(self, best: Fit) -> Fit:
+        likelihood, is_free = self.likelihood, best.model.num_contexts > 2
+        if likelihood.work >= self._budget / 2:
+            return best
+        other = pruned(
+            likelihood, em(likelihood, tied(likelihood, best.model) if is_free else best.model.untied())
+        )
+        return other if self._beats(other, best, 0 if is_free else _CLEAR_GAIN) else best
+
+    def _markov_chain(self, num_contexts: int) -> Fit | None:
+        """The model whose state is the last reading. Where those are many, no climb is sure to find it."""
+        likelihood, corpus = self.likelihood, self.likelihood.corpus
+        if len(corpus.alphabet.factor_sizes) > 1:
+            return None
+        reading = corpus.positions()[1][:, 0]
+        occurs = np.bincount(reading) > 0
+        if occurs.sum() > (self._wanted or self._most):
+            return None
+        counts = corpus.counts_along((occurs.cumsum() - 1)[reading], int(occurs.sum()), num_contexts)
+        return em(likelihood, likelihood.m_step(counts), steps=1)
+
+    def _beats(self, challenger: Fit, best: Fit, margin: float) -> bool:
+        return challenger.score > best.score + margin and self.held_out(challenger) > self.held_out(best)
+
+    def _room(self) -> int:
+        """The most states that are worth trying."""
+        supported = self.likelihood.num_steps // (
+            _FEWEST_STEPS_FOR_A_ROW * self.likelihood.alphabet.num_actions
+        )
+        return min(self._most, max(ROOMY, 4 * self._wanted if self._wanted else supported))
+
+
+def _quarter_more(k: int) -> int:
+    """The kernel pads the states to whole lanes, so the spare ones are free."""
+    return math.ceil(1.25 * k / LANES) * LANES

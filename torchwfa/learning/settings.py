@@ -1,0 +1,78 @@
+"""Every choice that `fit` offers, checked before any work starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from torchwfa.checks import check_choice, check_count, check_discount, check_seed, check_weight
+from torchwfa.models.emission import Emission
+from torchwfa.models.emissions import FAMILIES, family_named
+from torchwfa.planning.solve import check_planner
+from torchwfa.spectral.start import METHODS, check_sketch_size, check_states
+
+ACCELERATORS = ("cpu", "cuda")
+DENSE_MODELS = ("stochastic", "signed")
+"""These read several sensors as one observation."""
+# Any other family of emissions names a tensor train of its own.
+MODELS = ("auto", "stochastic", "tt", "signed", *(name for name in FAMILIES if name != "categorical"))
+
+
+def family_of(model: str) -> type[Emission]:
+    return family_named(model if model in FAMILIES else "categorical")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """See `fit`."""
+
+    gamma: float = 0.95
+    seed: int = 0
+    num_states: int | None = None
+    model: str = "auto"
+    init: str = "auto"
+    sketch_size: int | None = None
+    search: bool = True
+    max_epochs: int = 20
+    learning_rate: float | None = None
+    returns_weight: float = 0.3
+    accelerator: str = "cpu"
+    planner: str = "point_based"
+    planner_seconds: float | None = None
+    estimate: bool = True
+    loggers: Sequence[Any] = ()
+    callbacks: Sequence[Any] = ()
+
+    def __post_init__(self) -> None:
+        check_discount(self.gamma)
+        check_seed(self.seed)
+        check_states(self.num_states)
+        check_choice("model", self.model, MODELS)
+        check_choice("init", self.init, (*METHODS, "random"))
+        check_sketch_size(self.sketch_size)
+        for name in ("search", "estimate"):
+            if not isinstance(getattr(self, name), bool):
+                raise ValueError(f"{name} must be true or false; got {getattr(self, name)!r}")
+        check_count("max_epochs", self.max_epochs, least=0)
+        if self.learning_rate is not None:
+            check_weight("learning_rate", self.learning_rate)
+        check_weight("returns_weight", self.returns_weight)
+        check_choice("accelerator", self.accelerator, ACCELERATORS)
+        if self.accelerator == "cuda" and not torch.cuda.is_available():
+            raise ValueError("accelerator is cuda, but torch sees no GPU; use cpu")
+        check_planner(self.planner, self.planner_seconds)
+
+    @property
+    def searches(self) -> bool:
+        """Signed weights have no states to merge: the singular values choose their number."""
+        return self.search and self.model != "signed"
+
+    def check_grows(self) -> None:
+        if not self.searches:
+            raise ValueError(
+                "learning in rounds grows the states, so it needs a stochastic model and search=true"
+            )
+
+    def generator(self) -> torch.Generator:
+        return torch.Generator().manual_seed(int(self.seed))

@@ -1,0 +1,1 @@
+"""The learned process: one `Model`, its emissions, and the `Operators` that planners read."""

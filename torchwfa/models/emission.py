@@ -1,0 +1,97 @@
+"""What a hidden state shows: the seam between a `Model` and its sensors."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchwfa.kernels.lottery import Lottery
+from torchwfa.models.counts import LEAST_PROBABILITY, in_use
+
+ReadingNames = tuple[tuple[str, ...], ...]
+"""For each sensor, the name of each of its readings, by index."""
+
+
+@dataclass(frozen=True, eq=False)
+class Emission(ABC):
+    """A family of distributions over readings, with a member for each factor, context and state.
+
+    Factors are independent, given the state. A context is the action before the reading, or several that
+    are tied. A reading is an index below N, the size of the largest factor. A family defines `m_step` and
+    `distribution`; the rest follows from those.
+    """
+
+    weights: Tensor
+    """[factors, contexts, k, D]: each member's D parameters. They are positive, and trained as logs."""
+    names: ReadingNames
+
+    @classmethod
+    @abstractmethod
+    def m_step(cls, counts: Tensor, names: ReadingNames) -> Self:
+        """The members likeliest to give these counts [factors, contexts, k, N], which include a prior."""
+
+    @abstractmethod
+    def distribution(self) -> Tensor:
+        """P(reading), [factors, contexts, k, N], differentiable in the weights and in their dtype.
+
+        It sums to 1 over a factor's own readings. Past those it is 0, or next to it.
+        """
+
+    @classmethod
+    def from_logits(cls, logits: Tensor, names: ReadingNames) -> Self:
+        return cls(logits.exp(), names)
+
+    @cached_property
+    def probabilities(self) -> Tensor:
+        return self.distribution()
+
+    def log_prob(self, readings: Tensor, missing: Tensor, context: Tensor) -> Tensor:
+        """[n, k], from readings and whether each is missing [n, factors], and contexts [n]."""
+        from torchwfa.kernels.lookup import summed_rows  # numba is slow to import
+
+        return summed_rows(
+            self._log_table, context, readings.masked_fill(missing, self._log_table.shape[2] - 1)
+        )
+
+    def sample(self, state: NDArray, context: NDArray, rng: np.random.Generator) -> NDArray:
+        """Readings [n, factors], for states [n] and contexts [n]."""
+        return self._lottery.draw(rng, np.arange(len(self.weights)), context[:, None], state[:, None])
+
+    def remap(self, states: Tensor) -> Self:
+        """New state j shows what states[j] did."""
+        return replace(self, weights=self.weights[:, :, states])
+
+    def gradient(self, counts: Tensor) -> Tensor:
+        """That of the log-likelihood of the counts, in the logs of the weights."""
+
+        def log_likelihood(logits: Tensor) -> Tensor:
+            return (counts * _floored_log(self.from_logits(logits, self.names).distribution())).sum()
+
+        return torch.func.grad(log_likelihood)(self.weights.log())
+
+    def free_parameters(self, counts: Tensor) -> float:
+        """How many the counts really set."""
+        return self.weights.shape[3] * float(in_use(counts.sum(dim=3)).sum())
+
+    @cached_property
+    def _log_table(self) -> Tensor:
+        """[factors, contexts, N + 1, k]. The last row, of zeros, is for a missing reading."""
+        return torch.nn.functional.pad(_floored_log(self.probabilities).mT, (0, 0, 0, 1))
+
+    @cached_property
+    def _lottery(self) -> Lottery:
+        return Lottery(self.probabilities.numpy())
+
+
+def _floored_log(probabilities: Tensor) -> Tensor:
+    """Double precision keeps what is impossible apart from what is only rare."""
+    return probabilities.clamp(
+        min=1e-300 if probabilities.dtype == torch.float64 else LEAST_PROBABILITY / 2
+    ).log()

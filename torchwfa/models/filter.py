@@ -1,0 +1,115 @@
+"""Tracking a process's hidden state."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchwfa.automata.wfa import WFA
+from torchwfa.checks import check_cells
+from torchwfa.data.names import Names
+
+if TYPE_CHECKING:
+    from torchwfa.models.operators import Operators
+
+NEGLIGIBLE = 1e-200
+
+
+class Filter(ABC):
+    """An automaton with the policy divided out, in float64. A state b is scaled so that b · unit = 1.
+
+    Readings are [batch, factors] integers, with −1 for a missing one.
+    """
+
+    names: Names
+    rewards: NDArray
+    """[k, actions]"""
+    unit: NDArray
+    """[k]"""
+    typical: NDArray
+    """[k]: a state that rules nothing out."""
+
+    @property
+    def num_states(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def num_factors(self) -> int:
+        """One for each sensor; or 1, where their readings are the digits of one observation."""
+        return 1
+
+    @property
+    def negligible(self) -> float:
+        """Below this probability, an observation is taken to be impossible."""
+        return NEGLIGIBLE
+
+    @abstractmethod
+    def opened(self, readings: NDArray) -> NDArray:
+        """The start, times the probability of these first readings: [batch, k]."""
+
+    @abstractmethod
+    def advanced(self, state: NDArray, action: NDArray, readings: NDArray) -> NDArray:
+        """state · B_ao: [batch, k]."""
+
+    @abstractmethod
+    def predicted(self, action: int, factor: int) -> NDArray:
+        """[k, readings]: the probability of each of one factor's next readings."""
+
+    @abstractmethod
+    def operators(self, rng: np.random.Generator) -> Operators:
+        """The process as the planner takes it, with few enough observations to list."""
+
+    @abstractmethod
+    def to_wfa(self) -> WFA:
+        """The automaton of g under the uniform policy."""
+
+    def predicted_readings(self, action: int, sensor: int) -> NDArray:
+        """[k, readings]: the probability of each of one sensor's next readings."""
+        if self.num_factors > 1:
+            return self.predicted(action, sensor)
+        joint = self.predicted(action, 0).reshape(-1, *self.names.sizes)
+        return np.moveaxis(joint, 1 + sensor, 1).reshape(len(joint), self.names.sizes[sensor], -1).sum(axis=2)
+
+    def reset(self, readings: NDArray) -> NDArray:
+        """The states [batch, k] after each sensor's first reading."""
+        state = self._read(readings, lambda _, own: self.opened(own))
+        state[~(state @ self.unit > self.negligible)] = self.opened(np.full((1, self.num_factors), -1))
+        return state / (state @ self.unit)[:, None]
+
+    def update(self, state: NDArray, action: NDArray, readings: NDArray) -> NDArray:
+        """The states [batch, k] after actions [batch] and each sensor's reading."""
+
+        def step(before: NDArray, pending: NDArray, rows: NDArray, own: NDArray) -> NDArray:
+            return self.advanced(before[pending[rows]], action[pending[rows]], own)
+
+        typical = np.broadcast_to(self.typical, state.shape)
+        result, pending = typical.copy(), np.arange(len(state))
+        # If the readings are impossible here, trust them over the past; if impossible anywhere, ignore them.
+        for before, seen in ((state, readings), (typical, readings), (state, np.full_like(readings, -1))):
+            if len(pending):
+                moved = self._read(seen[pending], partial(step, before, pending))
+                mass = moved @ self.unit
+                possible = (mass > self.negligible) & np.isfinite(mass)
+                result[pending[possible]] = moved[possible] / mass[possible, None]
+                pending = pending[~possible]
+        return result
+
+    def _read(self, readings: NDArray, step: Callable[[NDArray, NDArray], NDArray]) -> NDArray:
+        """step(rows, the model's readings), summed over the observations that each row's sensors allow."""
+        rows = np.arange(len(readings))
+        if self.num_factors == readings.shape[1]:
+            return step(rows, readings)
+        blind, whole = readings.max(axis=1) < 0, np.zeros(len(rows), dtype=np.int64)
+        for column, size in zip(readings.T, self.names.sizes, strict=True):
+            copies = np.where((column < 0) & ~blind, size, 1)[rows]
+            check_cells("the states that these missing readings allow", copies.sum(), self.num_states)
+            guess = np.arange(copies.sum()) - np.repeat(copies.cumsum() - copies, copies)
+            rows = np.repeat(rows, copies)
+            whole = np.repeat(whole, copies) * size + np.maximum(column[rows], guess)
+        moved = step(rows, np.where(blind[rows], -1, whole)[:, None])
+        return np.add.reduceat(moved, np.searchsorted(rows, np.arange(len(readings))))

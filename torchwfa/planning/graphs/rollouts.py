@@ -1,0 +1,148 @@
+"""An agent's episodes in its own model: where its policy goes, and what it earns there."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from torchwfa.envs.rollout import rollout
+from torchwfa.kernels.lottery import Lottery
+from torchwfa.models.model import OPENING
+from torchwfa.planning.graphs.columns import Columns
+from torchwfa.policies.agent import Agent, check_agent
+from torchwfa.policies.controller import Controller
+
+_EPISODES, _MOST_TIME = 200, 120
+_FEWEST_BACKUPS, _MOST_BACKUPS, _WORK, _MOST_SCORES = 300, 4000, 1e9, 2**22
+_WORK_OF_A_FACTOR = 5000
+_MOST_LISTED, _DRAWN = 128, 16  # columns; past that, draws for each backup
+
+
+class Rollouts:
+    """The same agent always gives the same one.
+
+    Attributes:
+        belief: [time, episodes, k], before each action.
+        readings: [time, episodes, sensors], the last seen before each action.
+        plan: [time, episodes], the row of `vectors` that the agent follows.
+        weight: [time, episodes], each step's discounted share of one episode.
+    """
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.model, self.gamma = check_agent(agent), agent._model, agent.gamma
+        self.columns = Columns(self.model)
+        self.vectors, self.vector_actions = agent._vectors.numpy(), agent._vector_actions.numpy()
+        self.belief, self.readings, self.plan, self.weight = self._run(np.random.default_rng(0))
+
+    @property
+    def action(self) -> NDArray:
+        """[time, episodes]"""
+        return self.vector_actions[self.plan]
+
+    @cached_property
+    def use(self) -> NDArray:
+        """[k, actions]: the policy's discounted share of steps."""
+        taken = np.eye(len(self.agent.actions))[self.action] * self.weight[..., None] / self.weight.sum()
+        return np.tensordot(self.belief, taken, axes=((0, 1), (0, 1)))
+
+    @cached_property
+    def plans_used(self) -> tuple[NDArray, NDArray]:
+        """The plans that are followed [n], the busiest first, and each one's weighted beliefs [n, k]."""
+        plans, members = np.unique(self.plan.ravel(), return_inverse=True)
+        sums = np.zeros((len(plans), self.model.num_states))
+        np.add.at(
+            sums, members, (self.belief * self.weight.clip(min=1e-30)[..., None]).reshape(len(members), -1)
+        )
+        order = np.argsort(-sums.sum(axis=1), kind="stable")
+        return plans[order], sums[order]
+
+    @cached_property
+    def first_value(self) -> float:
+        """The vectors' value, on average over the first observation."""
+        return self._first_value(self.vectors)
+
+    @cached_property
+    def value(self) -> float:
+        """The policy's return in the model. Its vectors alone fall short: they are a lower bound."""
+        # A controller's vectors are exact.
+        return self.first_value if isinstance(self.agent, Controller) else self.reckoning[1]
+
+    @cached_property
+    def reckoning(self) -> tuple[float, float]:
+        """The less noisy of two. A greedy policy's vectors are far from its values."""
+        return min(self.reckoned(self.vectors), self.reckoned(0 * self.vectors[:1]))
+
+    def reckoned(self, vectors: NDArray) -> tuple[float, float]:
+        """Roughly its standard error, and the policy's return, by way of any vectors [n, k].
+
+        It is their value, plus the discounted sum of their Bellman errors along the episodes. The nearer they
+        are to the policy's own values, the less noisy that is. With zeros it is the sum of rewards.
+        """
+        model = self.model
+        outcomes = self.columns.count if self.columns.count <= _MOST_LISTED else _DRAWN
+        affordable = min(
+            _WORK / (outcomes * (vectors.size + _WORK_OF_A_FACTOR * len(self.columns.factors))),
+            _MOST_SCORES / len(vectors),
+        )
+        belief, plan = self.sample(int(np.clip(affordable, _FEWEST_BACKUPS, _MOST_BACKUPS)))
+        action, steps = self.vector_actions[plan], self.weight.sum()
+        errors, first = (belief * model.rewards.T[action]).sum(axis=1), 0.0
+        if vectors.any():
+            errors += self.gamma * self._next_value(vectors, model.moved(belief, action), action)
+            errors, first = errors - (belief @ vectors.T).max(axis=1), self._first_value(vectors)
+        return float(steps * errors.std() / len(errors) ** 0.5), float(first + steps * errors.mean())
+
+    @cached_property
+    def scale(self) -> float:
+        """The size of the return; or where that is near 0, of a step's reward."""
+        return max(abs(self.value), float((self.use * np.abs(self.model.rewards)).sum()), 1e-300)
+
+    def shortfall(self, value: float) -> float:
+        """How far another policy's return in the model is from this one's, as a share of it."""
+        return abs(value - self.value) / self.scale
+
+    def sample(self, count: int) -> tuple[NDArray, NDArray]:
+        """Beliefs [count, k] and their plans [count], evenly spread by weight."""
+        running = self.weight.ravel().cumsum()
+        rows = np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1])
+        return self.belief.reshape(len(running), -1)[rows], self.plan.ravel()[rows]
+
+    def best_plans(self, beliefs: NDArray) -> NDArray:
+        """[n, k], on any scale → [n]."""
+        return self.agent._best(torch.from_numpy(beliefs))[1].numpy()
+
+    def _run(self, rng: np.random.Generator) -> tuple[NDArray, ...]:
+        agent, rows, horizon = self.agent, [], min(_MOST_TIME, math.ceil(3 / (1 - self.gamma)))
+        for t, moment in enumerate(rollout(self.model, agent, episodes=_EPISODES, horizon=horizon, rng=rng)):
+            plan = agent.node(moment.state) if isinstance(agent, Controller) else agent._best(moment.state)[1]
+            belief, share = moment.state[:, : agent.num_states].numpy(), self.gamma**t / _EPISODES
+            rows.append((belief, moment.seen, plan.numpy(), share * moment.weight))
+        *fields, weights = map(np.stack, zip(*rows, strict=True))
+        weight = self.gamma * share * moment.next_weight
+        # The later steps stand for all that would have followed.
+        late = weights[len(weights) // 2 :]
+        if weight.any():
+            decay = (weight.sum() / late[0].sum()) ** (1 / len(late))
+            late *= 1 + weight.sum() / (1 - decay) / late.sum()
+        return *fields, weights
+
+    def _first_value(self, vectors: NDArray) -> float:
+        if self.columns.count > _MOST_LISTED:
+            return float((self.belief[0] @ vectors.T).max(axis=1).mean())
+        return float(self._next_value(vectors, self.model.beta[None], np.array([OPENING]))[0])
+
+    def _next_value(self, vectors: NDArray, moved: NDArray, action: NDArray) -> NDArray:
+        """Σ_o max_α α · (moved ⊙ P(o | action)): [n, k] and [n] → [n]."""
+        model, total, rng = self.model, np.zeros(len(moved)), np.random.default_rng(1)
+        if self.columns.count <= _MOST_LISTED:
+            for column in np.flatnonzero(self.columns.chances.any(axis=(0, 2))):
+                total += (moved * self.columns.chances[action, column] @ vectors.T).max(axis=1)
+            return total
+        for _ in range(_DRAWN):
+            readings = model.sample_readings(action, Lottery(moved).draw(rng, np.arange(len(moved))), rng)
+            after = softmax(np.log(moved.clip(min=1e-300)) + model.log_likelihoods(action, readings), axis=1)
+            total += moved.sum(axis=1) * (after @ vectors.T).max(axis=1) / _DRAWN
+        return total

@@ -1,0 +1,1 @@
+"""Ways of acting: the `Policy` protocol, agents, controllers and exploration."""

@@ -1,0 +1,133 @@
+"""Policies that gather data worth learning from. Each can say how likely it was to take an action."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchwfa.policies.agent import Agent
+from torchwfa.policies.policy import Policy
+
+_MOST_GOALS, _GOAL_DISCOUNT, _GOAL_SWEEPS = 64, 0.95, 50
+# Chances at each step: of a random action on the way to a goal, of giving it up, and of ending a wander.
+_EPSILON, _GIVE_UP, _MOVE_ON = 0.1, 1 / 30, 1 / 3
+
+
+class Uniform:
+    """Every action alike. Its state is the size of the batch."""
+
+    def __init__(self, num_actions: int, rng: np.random.Generator) -> None:
+        self._num_actions, self._rng = num_actions, rng
+
+    def reset(self, batch_size: int, observation: Tensor | None = None) -> int:
+        return batch_size
+
+    def act(self, state: int) -> Tensor:
+        return torch.from_numpy(self._rng.integers(self._num_actions, size=state))
+
+    def update(self, state: int, action: Tensor, observation: Tensor, reward: Tensor | None = None) -> int:
+        return state
+
+    def probability(self, state: int, action: NDArray) -> NDArray:
+        return np.full(state, 1 / self._num_actions)
+
+
+class _Intent(NamedTuple):
+    memory: Any
+    """The inner policy's state."""
+    action: NDArray
+    """[batch]: what it would do."""
+    epsilon: NDArray
+    """[batch]"""
+
+
+class EpsilonGreedy:
+    """A deterministic policy with random actions mixed in. Each episode draws its ε from `epsilons`."""
+
+    def __init__(
+        self, policy: Policy, num_actions: int, epsilons: tuple[float, ...], rng: np.random.Generator
+    ) -> None:
+        self._policy, self._num_actions, self._epsilons, self._rng = policy, num_actions, epsilons, rng
+
+    def reset(self, batch_size: int, observation: Tensor | None = None) -> _Intent:
+        memory = self._policy.reset(batch_size, observation)
+        return _Intent(memory, self._policy.act(memory).numpy(), self._rng.choice(self._epsilons, batch_size))
+
+    def act(self, state: _Intent) -> Tensor:
+        explores = self._rng.random(len(state.action)) < state.epsilon
+        at_random = self._rng.integers(self._num_actions, size=len(explores))
+        return torch.from_numpy(np.where(explores, at_random, state.action))
+
+    def update(
+        self, state: _Intent, action: Tensor, observation: Tensor, reward: Tensor | None = None
+    ) -> _Intent:
+        memory = self._policy.update(state.memory, action, observation, reward)
+        return _Intent(memory, self._policy.act(memory).numpy(), self._next_epsilon(memory, state.epsilon))
+
+    def probability(self, state: _Intent, action: NDArray) -> NDArray:
+        return np.asarray(state.epsilon / self._num_actions + (1 - state.epsilon) * (action == state.action))
+
+    def _next_epsilon(self, memory: Any, epsilon: NDArray) -> NDArray:
+        return epsilon
+
+
+class GoalDirected(EpsilonGreedy):
+    """Travel to a learned state, wander from there, and pick another; the seldom visited, most often.
+
+    That reaches the edge of what is known. It also brings a cue and its payoff close enough in time for
+    the likelihood to link them, where a random walk would put hundreds of steps between the two.
+    """
+
+    def __init__(self, agent: Agent, visits: NDArray, rng: np.random.Generator) -> None:
+        """visits: [k, actions], in the agent's own model."""
+        super().__init__(_Traveller(agent, visits, rng), len(agent.actions), (_EPSILON,), rng)
+
+    def _next_epsilon(self, memory: "_Journey", epsilon: NDArray) -> NDArray:
+        return np.where(memory.wandering, 1.0, _EPSILON)
+
+
+class _Journey(NamedTuple):
+    belief: Tensor
+    goal: NDArray
+    """[batch]: a row of the routes."""
+    wandering: NDArray
+    """[batch]"""
+
+
+class _Traveller:
+    """Heads for its goal by QMDP."""
+
+    def __init__(self, agent: Agent, visits: NDArray, rng: np.random.Generator) -> None:
+        novelty = ((visits + 1) ** -0.5).mean(axis=1)
+        self._goals = rng.choice(len(novelty), _MOST_GOALS, p=novelty / novelty.sum())
+        self._agent, self._routes, self._rng = agent, routes(agent._model.transitions, self._goals), rng
+
+    def reset(self, batch_size: int, observation: Tensor | None = None) -> _Journey:
+        goal = self._rng.integers(_MOST_GOALS, size=batch_size)
+        return _Journey(self._agent.reset(batch_size, observation), goal, np.zeros(batch_size, dtype=bool))
+
+    def act(self, state: _Journey) -> Tensor:
+        return torch.from_numpy(
+            (self._routes[state.goal] @ state.belief.numpy()[:, :, None])[:, :, 0].argmax(axis=1)
+        )
+
+    def update(
+        self, state: _Journey, action: Tensor, observation: Tensor, reward: Tensor | None = None
+    ) -> _Journey:
+        belief, count = self._agent.update(state.belief, action, observation), len(action)
+        arrival = belief.numpy()[np.arange(count), self._goals[state.goal]] + _GIVE_UP
+        changes = self._rng.random(count) < np.where(state.wandering, _MOVE_ON, arrival)
+        goal = np.where(changes, self._rng.integers(_MOST_GOALS, size=count), state.goal)
+        return _Journey(belief, goal, state.wandering != changes)
+
+
+def routes(transitions: NDArray, goals: NDArray) -> NDArray:
+    """[goals, actions, k]: the discounted chance of reaching each goal, were the state seen from then on."""
+    value = np.zeros((transitions.shape[1], len(goals)))
+    for _ in range(_GOAL_SWEEPS):
+        value[goals, np.arange(len(goals))] = 1
+        q = _GOAL_DISCOUNT * transitions @ value
+        value = q.max(axis=0)
+    return np.ascontiguousarray(q.transpose(2, 0, 1))

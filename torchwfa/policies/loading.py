@@ -1,0 +1,36 @@
+"""Read a stored agent."""
+
+from typing import Any
+
+from torchwfa import storage
+from torchwfa.data.names import Names
+from torchwfa.models import stored
+from torchwfa.policies.agent import Agent, Bounds, Round
+from torchwfa.policies.controller import Controller
+from torchwfa.policies.estimate import Estimate
+
+
+def load(path: storage.PathLike) -> Agent:
+    """Read an agent that `Agent.save` wrote. No code in the file is run."""
+    content = storage.load(path, "agent")
+    try:
+        return from_stored(content)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}") from error
+
+
+def from_stored(content: dict[str, Any]) -> Agent:
+    names = Names.checked(**content["names"])
+    dynamics = stored.from_stored(names, content)
+    parts = dynamics, content["gamma"], content["vectors"].numpy(), content["vector_actions"].numpy()
+    # Format version 1 had none of these.
+    penalties = None if content.get("forfeits") is None else content["forfeits"].numpy()
+    agent = (
+        Controller(*parts, content["successors"].numpy())
+        if "successors" in content
+        else Agent(*parts, penalties)
+    )
+    agent.bounds = Bounds(*content["bounds"]) if content.get("bounds") else None
+    agent.curve = tuple(Round(*point) for point in content.get("curve", ()))
+    agent.estimate = Estimate.from_stored(content["estimate"]) if content.get("estimate") else None
+    return agent

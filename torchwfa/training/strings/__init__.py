@@ -1,1 +1,0 @@
-"""Learn a distribution over strings."""
