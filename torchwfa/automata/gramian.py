@@ -112,7 +112,10 @@ def _sum_by_doubling(A: Tensor, X: Tensor) -> Tensor:
 
 
 def _gmres(apply: Callable[[Tensor], Tensor], target: Tensor, tolerance: float) -> Tensor:
-    """One cycle of GMRES towards apply(X) = target, for symmetric matrices [k, k]."""
+    """One cycle of GMRES towards apply(X) = target, for symmetric matrices [k, k].
+
+    scipy's is a little slower on most automata, and tens of times as slow on one that nearly diverges.
+    """
     k, norm = len(target), float(target.norm())
     most = min(k * (k + 1) // 2, 1000, max(20, _KRYLOV_CELLS // k**2))
     basis, H = target.new_empty(most + 1, k * k), target.new_zeros(most + 1, most)

@@ -57,13 +57,13 @@ class Search:
         # While the states are too few, free emissions win a little by standing in for more of them.
         if free.score > best.score + _PLAIN_GAIN_PER_STEP * likelihood.num_steps:
             best = free
-        return self.finished(self.validated(self._retied(self.grown(best, tries=2, share=1))))
+        return self.finished(self.validated(self.grown(best, tries=2, share=1)))
 
     def onward(self, model: Model, overspent: float, *, final: bool) -> Model:
         """From the result of a search on part of this data, and what that search has `overspent`."""
         self.likelihood.work = overspent
         start = em(self.likelihood, perturbed(self.likelihood, model, 0.002, 0.0, self._generator), 6)
-        best = self._retied(self.grown(start, tries=1, share=1 / 3))
+        best = self.grown(start, tries=1, share=1 / 3)
         return self.finished(best, _EM_STEPS_AT_END if final else 1)
 
     @property
@@ -94,7 +94,7 @@ class Search:
                 start = replicated(likelihood, best.model, size // best.k, self._generator)
             larger = pruned(likelihood, self.climbed(start, ASCENT_STEPS << max(0, failures - 1)))
             log.debug("Tried %d states and kept %d: score %.1f", start.num_states, larger.k, larger.score)
-            better = self._beats(larger, best, _CLEAR_GAIN)
+            better = larger.score > best.score + _CLEAR_GAIN and self.held_out(larger) > self.held_out(best)
             failures = 0 if better else failures + 1
             if better or (larger.k <= best.k and larger.score > best.score):
                 best = larger
@@ -128,15 +128,6 @@ class Search:
             1
         ]
 
-    def _retied(self, best: Fit) -> Fit:
-        likelihood, is_free = self.likelihood, best.model.num_contexts > 2
-        if likelihood.work >= self._budget / 2:
-            return best
-        other = pruned(
-            likelihood, em(likelihood, tied(likelihood, best.model) if is_free else best.model.untied())
-        )
-        return other if self._beats(other, best, 0 if is_free else _CLEAR_GAIN) else best
-
     def _markov_chain(self, num_contexts: int) -> Fit | None:
         """The model whose state is the last reading. Where those are many, no climb is sure to find it."""
         likelihood, corpus = self.likelihood, self.likelihood.corpus
@@ -148,9 +139,6 @@ class Search:
             return None
         counts = corpus.counts_along((occurs.cumsum() - 1)[reading], int(occurs.sum()), num_contexts)
         return em(likelihood, likelihood.m_step(counts), steps=1)
-
-    def _beats(self, challenger: Fit, best: Fit, margin: float) -> bool:
-        return challenger.score > best.score + margin and self.held_out(challenger) > self.held_out(best)
 
     def _room(self) -> int:
         """The most states that are worth trying."""

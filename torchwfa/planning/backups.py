@@ -59,26 +59,18 @@ class Scratch(NamedTuple):
 
 
 @compiled
-def walk(
-    problem: Problem, vectors: Vectors, scratch: Scratch, start: NDArray, draws: NDArray, guide: NDArray
-) -> int:
+def walk(problem: Problem, vectors: Vectors, scratch: Scratch, start: NDArray, draws: NDArray) -> int:
     """Fill the path with the states met from `start` [k], and return their number.
 
     draws: [depth, 2]. A first number below 1 forces that fraction of the actions; the second, in [0, 1),
-    draws the observation. Other actions are the vectors' own, or the best by `guide` [actions, k] if that has
-    rows.
+    draws the observation. Other actions are the vectors' own.
     """
     num_actions, own = len(problem.rewards), len(scratch.mass) - 1
     path, depth, width = scratch.path, 1, own // num_actions
     scale(path[0], start, 1.0)
     while depth < len(draws):
         action = int(draws[depth, 0] * num_actions)
-        if action >= num_actions and len(guide):
-            action = 0
-            for other in range(1, num_actions):
-                if dot(path[depth - 1], guide[other]) > dot(path[depth - 1], guide[action]):
-                    action = other
-        elif action >= num_actions:
+        if action >= num_actions:
             _hold(scratch, path[depth - 1])
             choose(problem, vectors, scratch, own, own + 1)
             action = vectors.actions[scratch.choice[own]]

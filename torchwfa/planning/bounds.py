@@ -53,14 +53,11 @@ class LowerBound:
     def at(self, state: NDArray) -> float:
         return float((self.vectors.values[: len(self)] @ state).max())
 
-    def trial(
-        self, start: NDArray, draws: NDArray, guide: NDArray | None, tolerance: float
-    ) -> Generator[None, None, float]:
+    def trial(self, start: NDArray, draws: NDArray, tolerance: float) -> Generator[None, None, float]:
         """Walk, and back up the states met, pausing now and then. Returns their discounted gain."""
         self.make_room()
         parts = self.problem, self.vectors, self.scratch
-        guide = np.zeros((0, len(start))) if guide is None else guide
-        depth, gain = backups.walk(*parts, start, draws, guide), 0.0
+        depth, gain = backups.walk(*parts, start, draws), 0.0
         while depth:
             depth, gain = backups.retrace(*parts, depth, gain, tolerance)
             yield
@@ -106,11 +103,6 @@ class UpperBound:
             np.zeros(_MOST_POINT_ENTRIES, np.uint32), np.zeros(_MOST_POINT_ENTRIES), np.zeros(_MOST_POINTS),
             np.array([0]), np.zeros(len(lower.scratch.mass) - 1),
         )  # fmt: skip
-
-    @property
-    def informed(self) -> NDArray:
-        """[actions, k]: the fast informed bound on each action's value."""
-        return self._teeth.informed
 
     def at(self, state: NDArray) -> float:
         return sawtooth.bound(self._teeth, state, self._lower.scratch.work)

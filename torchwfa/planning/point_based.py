@@ -15,10 +15,7 @@ from torchwfa.envs.pomdp import POMDP
 from torchwfa.models.operators import Operators
 from torchwfa.planning.bounds import MAX_DEPTH, LowerBound, UpperBound
 
-# Trials take turns at these chances of a random action: to refine the policy, and to find a better one.
-_EXPLORATION = (0.0, 0.0, 0.1, 0.3, 0.1, 0.03, 1.0, 0.1)
-# One in this many follows the upper bound, which knows the way to a distant reward from the first.
-_GUIDED = 4
+_EPSILON = 0.1  # the chance of a random action, at each step of a trial
 _LONGEST_ROUND, _TRIALS_FOR_A_START = 256, 8
 # The upper bound's share of the work, while the lower one is rising and once it has settled.
 _SHARE_WHILE_RISING, _SHARE_ONCE_SETTLED = 0.2, 0.9
@@ -96,10 +93,9 @@ class _Planner:
             # Precision is cheap while the vectors are few.
             tolerance = min(_PRECISION, 1e-9 * len(lower) ** 2) * scale
             lower.vectors.used[:] = False
-            for n, exploration in zip(range(trials), itertools.cycle(_EXPLORATION)):
-                before, guide = lower.work, self._upper.informed if self._upper and n % _GUIDED == 0 else None
-                start, draws = self._start(), self._draws(exploration)
-                gain += yield from lower.trial(start, draws, guide, (1 - self._gamma) * tolerance)
+            for _ in range(trials):
+                before, draws = lower.work, self._rng.random((self._depth, 2)) / [_EPSILON, 1]
+                gain += yield from lower.trial(self._start(), draws, (1 - self._gamma) * tolerance)
                 owed += (lower.work - before) * share / (1 - share)
                 while owed > 0 and self._upper is not None:
                     before = lower.work
@@ -128,8 +124,3 @@ class _Planner:
     def _start(self) -> NDArray:
         self.lower.scratch.work[0] += _WORK_OF_A_CALL
         return self._starts[self._rng.choice(len(self._starts), p=self._chances)]
-
-    def _draws(self, exploration: float) -> NDArray:
-        draws = self._rng.random((self._depth, 2))
-        draws[:, 0] = np.minimum(draws[:, 0] / exploration, 1) if exploration else 1
-        return draws

@@ -1,0 +1,201 @@
+"""Three public data sets, each beside a simple baseline, and with a way to know what a policy really earns."""
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from common import conclude, header, row
+from numpy.typing import NDArray
+
+import torchwfa
+
+SENSORS = [f"s{number}" for number in range(1, 22)]
+
+Chooser = Callable[[NDArray, int], NDArray]
+"""From what a batch of episodes shows at some time, to their actions."""
+
+
+class Result(NamedTuple):
+    agent: torchwfa.Agent
+    seconds: float
+    earned: float
+    noise: float
+    """How far the simulation of `earned` may be out."""
+    logged: float
+    baseline: str
+    baseline_earned: float
+
+
+def timed_fit(data: torchwfa.Trajectories, gamma: float, seed: int) -> tuple[torchwfa.Agent, float]:
+    began = time.process_time()
+    return torchwfa.fit(data, gamma, seed), time.process_time() - began
+
+
+def chooser(agent: torchwfa.Agent, observed: Callable[[NDArray], torch.Tensor]) -> Chooser:
+    """Its actions come by name."""
+    state = action = None
+
+    def choose(shown: NDArray, t: int) -> NDArray:
+        nonlocal state, action
+        state = (
+            agent.update(state, action, observed(shown)) if t else agent.reset(len(shown), observed(shown))
+        )
+        action = agent.act(state)
+        return np.array(agent.actions)[action.numpy()]
+
+    return choose
+
+
+def buses(folder: Path, seed: int) -> Result:
+    """Mileages and decisions are real. The costs, and so the truth, are Rust's linear estimates."""
+    log, gamma, engine, per_mile = pd.read_csv(folder / "buses.csv"), 0.99, 9.7558, 2.6275e-3 / 5000
+    log["cost"] = np.where(log.action == "replace", engine, per_mile * log.miles)
+
+    def worth(replaces: Chooser) -> float:
+        rng, total = np.random.default_rng(0), 0.0
+        miles = rng.choice(log.miles[log.month == 0], 1000).astype(float)
+        for month in range(700):
+            replaced = replaces(miles, month)
+            total -= gamma**month * np.where(replaced, engine, per_mile * miles).mean()
+            miles = np.where(replaced, 0, miles) + rng.choice(log.driven, len(miles))
+        return total
+
+    def band(miles: NDArray) -> NDArray:
+        return np.minimum(miles // 50_000, 5).astype(int)
+
+    data = torchwfa.read_log(
+        log, episode="bus", step="month", observation="miles", cost="cost", bins=["miles"]
+    )
+    (agent, seconds), rng = timed_fit(data, gamma, seed), np.random.default_rng(1)
+    choose, hazard = (
+        chooser(agent, torch.tensor),
+        (log.action == "replace").groupby(band(log.miles)).mean().to_numpy(),
+    )
+    earned = worth(lambda miles, month: choose(miles, month) == "replace")
+    logged = worth(lambda miles, _: rng.random(len(miles)) < hazard[band(miles)])
+    best = max(worth(lambda miles, _, at=at: miles >= at) for at in range(150_000, 500_000, 50_000))
+    return Result(agent, seconds, earned, 0.1, logged, "The best threshold", best)
+
+
+def turbofans(folder: Path, seed: int) -> Result:
+    """70 engines make the log: half are pulled at a random age, and the rest fail. 30 others judge it."""
+    columns = ["unit", "cycle", "o1", "o2", "o3", *SENSORS]
+    fleet = [
+        rows
+        for _, rows in pd.read_csv(folder / "train_FD001.txt.gz", sep=r"\s+", names=columns).groupby("unit")
+    ]
+    fleet = [fleet[i] for i in np.random.default_rng(seed).permutation(100)] if seed else fleet
+    known, new, gamma, rng = fleet[:70], fleet[70:], 0.995, np.random.default_rng(seed)
+
+    def worth(engines: list[pd.DataFrame], ages: list[int]) -> float:
+        """Over an endless line of engines, each pulled at its age unless it has failed: 1, or else 10."""
+        lives = np.array(list(map(len, engines)))
+        weights = gamma ** np.minimum(ages, lives - 1)
+        return -(weights * np.where(ages < lives, 1, 10)).mean() / (1 - gamma * weights.mean())
+
+    def age_pulled(engine: pd.DataFrame) -> int:
+        first, *later = engine[SENSORS].to_numpy(float).tolist()
+        episode = agent.episode(first)
+        for age, readings in enumerate([*later, None]):
+            if episode.act() == "replace":
+                return age
+            episode.update("run", readings)
+        return len(engine)
+
+    ages, lives = [rng.integers(1, 280) if i % 2 else 999 for i in range(len(known))], []
+    for i, (engine, age) in enumerate(zip(known, ages, strict=True)):
+        lives.append(life := engine.iloc[: age + 1].assign(action="run", cost=0.0, slot=i % 10))
+        life.loc[life.index[-1], ["action", "cost"]] = ("replace", 1) if len(engine) > age else ("run", 10)
+    data = torchwfa.read_log(pd.concat(lives), episode="slot", observation=SENSORS, cost="cost", bins=SENSORS)
+    agent, seconds = timed_fit(data, gamma, seed)
+    best_age = max(range(1, 300), key=lambda age: worth(known, [age] * len(known)))
+    earned, by_age = worth(new, list(map(age_pulled, new))), worth(new, [best_age] * len(new))
+    return Result(agent, seconds, earned, 0.0, worth(known, ages), "Age replacement", by_age)
+
+
+def sepsis(folder: Path, seed: int) -> Result:
+    """3,000 stays under the clinicians' policy, drawn from the benchmark's model. The return is survival."""
+    truth, gamma, rng = np.load(folder / "icu_sepsis.npz"), 0.999, np.random.default_rng(seed)
+    moves, clinicians, start = truth["tx_mat"].cumsum(2), truth["expert_policy"].cumsum(1), truth["d_0"]
+    (k, num_actions), first_end, survived = clinicians.shape, 713, 714
+
+    def draw(cumulative: NDArray) -> NDArray:
+        return (cumulative < rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
+
+    def stays(choose: Chooser, count: int) -> pd.DataFrame:
+        state, staying, steps = rng.choice(k, count, p=start), np.ones(count, bool), []
+        while staying.any() and len(steps) < 300:
+            action, after = choose(state, len(steps)).astype(int), state.copy()
+            after[staying] = draw(moves[state[staying], action[staying]])
+            step = {"episode": np.arange(count), "step": len(steps), "observation": state, "action": action}
+            outcome = {"reward": 1.0 * (after == survived), "terminated": after >= first_end, "after": after}
+            steps.append(pd.DataFrame(step | outcome)[staying])
+            staying = staying & (after < first_end)
+            state = np.where(staying, after, state)
+        return pd.concat(steps).sort_values(["episode", "step"])
+
+    def worth(choose: Chooser, count: int = 15_000) -> float:
+        steps = stays(choose, count)
+        return (steps.reward * gamma**steps.step).sum() / count
+
+    def tabular(log: pd.DataFrame) -> NDArray:
+        """Value iteration on the counted MDP, among the actions that were logged in each state."""
+        counts, value = np.zeros((k, num_actions, k)), np.zeros(k)
+        np.add.at(counts, (log.observation, log.action, log.after), 1)
+        visits = counts.sum(axis=2)
+        for _ in range(300):
+            q = counts @ np.where(np.arange(k) == survived, 1, gamma * value) / visits.clip(min=1)
+            value = q.max(axis=1)
+        return np.where(visits > 0, q, -1).argmax(axis=1)
+
+    log = stays(lambda state, _: draw(clinicians[state]), 3000)
+    agent, seconds = timed_fit(torchwfa.read_log(log.drop(columns="after")), gamma, seed)
+    index, best = {name: i for i, name in enumerate(agent.observations)}, tabular(log)
+    code = torch.tensor([index.get(str(state), -1) for state in range(k)])
+    earned, logged = worth(chooser(agent, code.__getitem__)), worth(lambda state, _: draw(clinicians[state]))
+    return Result(agent, seconds, earned, 0.007, logged, "A tabular MDP", worth(lambda state, _: best[state]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds buses.csv, train_FD001.txt.gz and icu_sepsis.npz")
+    parser.add_argument("--seed", type=int, default=0)
+    given, targets = parser.parse_args(), {}
+    warnings.simplefilter("ignore", UserWarning)
+    header(
+        "Data",
+        "True return",
+        "The log's",
+        "Baseline",
+        "Its return",
+        "Estimate",
+        "Gain claimed",
+        "States",
+        "Seconds",
+    )
+    for trial in (buses, turbofans, sepsis):
+        result, name = trial(given.folder, given.seed), trial.__name__
+        estimate = result.agent.estimate
+        row(
+            name, f"{result.earned:.3f}", f"{result.logged:.3f}", result.baseline, f"{result.baseline_earned:.3f}",
+            f"{estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f})", "yes" if estimate.established else "no",
+            result.agent.num_states, f"{result.seconds:.0f}",
+        )  # fmt: skip
+        targets[f"{name}: no worse than the log"] = result.earned >= result.logged - result.noise
+        targets[f"{name}: no worse than the baseline"] = (
+            result.earned >= result.baseline_earned - result.noise
+        )
+        targets[f"{name}: the interval holds"] = (
+            estimate.low - result.noise <= result.earned <= estimate.high + result.noise
+        )
+    conclude(targets)
+
+
+if __name__ == "__main__":
+    main()
