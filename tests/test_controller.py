@@ -8,8 +8,8 @@ import torch
 from oracles import TIGER_OPTIMUM, random_pomdp
 
 import torchwfa
-from torchwfa import ValueHead, evaluate, fit_controller
-from torchwfa.planning.product import ProductWFA
+from torchwfa import evaluate, fit_controller
+from torchwfa.planning.distillation import _Objective
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +28,7 @@ def iterated_values(pomdp, acting, moving):
 
 
 def product_values(pomdp, acting, moving):
-    operators = torch.from_numpy(np.einsum("sat,tao->aost", pomdp.T, pomdp.O))
-    return ValueHead(pomdp.discount)(ProductWFA(operators, torch.from_numpy(pomdp.R), acting, moving))
+    return _Objective(pomdp._operators, pomdp.discount, torch.float64).values(acting, moving).flatten()
 
 
 def test_the_product_gives_the_controllers_return_and_its_gradient():

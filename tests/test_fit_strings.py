@@ -8,9 +8,8 @@ import torch
 from machines import machine
 
 from torchwfa import WFA, fit_strings, pad_strings, sample_strings
-from torchwfa.data.pieces import LONGEST, Pieces
 from torchwfa.data.words import Words
-from torchwfa.learning.strings import corpus_of
+from torchwfa.learning.strings import LONGEST, corpus_of
 from torchwfa.models.counts import Counts
 from torchwfa.models.emissions.categorical import Categorical
 from torchwfa.models.model import Model
@@ -38,7 +37,7 @@ def assert_distribution(wfa):
 @pytest.mark.parametrize("tied", [False, True])
 def test_expected_counts_are_the_gradient_of_the_likelihood(tied):
     strings = [[0, 1, 1], [], [1], [0, 1, 1], [], [1, 0, 0, 0, 1]]
-    corpus = corpus_of(Pieces.of(Words.of(strings), 2), by_symbol=not tied)
+    corpus = corpus_of(Words.of(strings), 2, by_symbol=not tied)
     shapes = (2, 3), (1 if tied else 2, 3, 3), (1, 3, 2), (1, 1, 3, 2)
     model = Model.m_step(
         Counts(*(torch.rand(shape) + 0.2 for shape in shapes)), Categorical, corpus.alphabet.names

@@ -9,7 +9,6 @@ from scipy import sparse
 from torch.testing import assert_close
 
 from torchwfa.kernels import Gains, cpu, fused, reference
-from torchwfa.kernels.lookup import summed_rows
 from torchwfa.kernels.native import launch, machine, product
 from torchwfa.kernels.native.schedules import Queues
 from torchwfa.kernels.sparse import advance
@@ -150,14 +149,3 @@ def test_gains_equal_a_matrix_for_each_pair(backend, k, every_step):
     assert_close(ours, theirs)
     weights = [torch.randn_like(output) for output in ours]
     assert_close(*(torch.autograd.grad(y, (beta, B, log), weights) for y in (ours, theirs)))
-
-
-def test_summed_rows():
-    table = torch.randn(3, 2, 4, 5, dtype=torch.float64, requires_grad=True)
-    action, readings = torch.randint(2, (7,)), torch.randint(4, (7, 3))
-    assert_close(
-        summed_rows(table, action, readings), sum(table[f, action, readings[:, f]] for f in range(3))
-    )
-    assert torch.autograd.gradcheck(lambda table: summed_rows(table, action, readings), table)
-    with pytest.raises(ValueError, match="do not fit"):
-        summed_rows(table, action, readings + 4)

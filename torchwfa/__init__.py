@@ -11,94 +11,48 @@ from torchwfa.envs.registry import register_ids
 from torchwfa.functional import DivergenceError
 
 if TYPE_CHECKING:
-    from torchwfa import algebra
-    from torchwfa.automata.language import next_symbol_probabilities, sample_strings
-    from torchwfa.data.trajectories import Trajectories
-    from torchwfa.data.words import pad_strings
-    from torchwfa.envs.gridworld import gridworld
-    from torchwfa.envs.gym_export import GymnasiumEnv
-    from torchwfa.envs.noise import with_noise
-    from torchwfa.envs.pocman import pocman
-    from torchwfa.envs.pomdp import POMDP
-    from torchwfa.envs.recorder import sample
-    from torchwfa.envs.simulator import Simulator
-    from torchwfa.envs.tiger import tiger
-    from torchwfa.evaluation.simulation import evaluate
-    from torchwfa.formats.att import read_att, write_att
-    from torchwfa.formats.dot import to_dot
-    from torchwfa.formats.log import read_log
-    from torchwfa.formats.pautomac import read_pautomac, read_pautomac_model
-    from torchwfa.formats.pomdp_file import read_pomdp
-    from torchwfa.formats.streaming import stream_log
-    from torchwfa.learning.datamodule import TrajectoryDataModule
-    from torchwfa.learning.interaction import learn
-    from torchwfa.learning.module import FineTuner
-    from torchwfa.learning.pipeline import fit
-    from torchwfa.learning.strings import fit_strings
-    from torchwfa.models.stochastic import StochasticWFA
-    from torchwfa.planning.distillation import fit_controller
-    from torchwfa.planning.solve import solve
-    from torchwfa.policies.agent import Agent, Episode
-    from torchwfa.policies.controller import Controller
-    from torchwfa.policies.estimate import Estimate
-    from torchwfa.policies.loading import load
-    from torchwfa.policies.policy import Policy
-    from torchwfa.report.exports import export
-    from torchwfa.report.page import write_report
-    from torchwfa.spectral.labels import spectral_from_labels
-    from torchwfa.spectral.queries import spectral_from_queries
-    from torchwfa.spectral.start import spectral_init
-    from torchwfa.spectral.stream import HankelSketch
-
-__all__ = [
-    "POMDP",
-    "WFA",
-    "Agent",
-    "Controller",
-    "DivergenceError",
-    "Episode",
-    "Estimate",
-    "FineTuner",
-    "GymnasiumEnv",
-    "HankelSketch",
-    "Policy",
-    "Simulator",
-    "StochasticWFA",
-    "TensorTrainWFA",
-    "Trajectories",
-    "TrajectoryDataModule",
-    "ValueHead",
-    "algebra",
-    "evaluate",
-    "export",
-    "fit",
-    "fit_controller",
-    "fit_strings",
-    "functional",
-    "gridworld",
-    "learn",
-    "load",
-    "next_symbol_probabilities",
-    "pad_strings",
-    "pocman",
-    "read_att",
-    "read_log",
-    "read_pautomac",
-    "read_pautomac_model",
-    "read_pomdp",
-    "sample",
-    "sample_strings",
-    "solve",
-    "spectral_from_labels",
-    "spectral_from_queries",
-    "spectral_init",
-    "stream_log",
-    "tiger",
-    "to_dot",
-    "with_noise",
-    "write_att",
-    "write_report",
-]
+    from torchwfa import algebra as algebra
+    from torchwfa.automata.language import next_symbol_probabilities as next_symbol_probabilities
+    from torchwfa.automata.language import sample_strings as sample_strings
+    from torchwfa.data.trajectories import Trajectories as Trajectories
+    from torchwfa.data.words import pad_strings as pad_strings
+    from torchwfa.envs.gridworld import gridworld as gridworld
+    from torchwfa.envs.gym_export import GymnasiumEnv as GymnasiumEnv
+    from torchwfa.envs.noise import with_noise as with_noise
+    from torchwfa.envs.pocman import pocman as pocman
+    from torchwfa.envs.pomdp import POMDP as POMDP
+    from torchwfa.envs.recorder import sample as sample
+    from torchwfa.envs.simulator import Simulator as Simulator
+    from torchwfa.envs.tiger import tiger as tiger
+    from torchwfa.evaluation.simulation import evaluate as evaluate
+    from torchwfa.formats.att import read_att as read_att
+    from torchwfa.formats.att import write_att as write_att
+    from torchwfa.formats.dot import to_dot as to_dot
+    from torchwfa.formats.log import read_log as read_log
+    from torchwfa.formats.pautomac import read_pautomac as read_pautomac
+    from torchwfa.formats.pautomac import read_pautomac_model as read_pautomac_model
+    from torchwfa.formats.pomdp_file import read_pomdp as read_pomdp
+    from torchwfa.formats.streaming import stream_log as stream_log
+    from torchwfa.learning.datamodule import TrajectoryDataModule as TrajectoryDataModule
+    from torchwfa.learning.interaction import learn as learn
+    from torchwfa.learning.module import FineTuner as FineTuner
+    from torchwfa.learning.pipeline import fit as fit
+    from torchwfa.learning.strings import fit_strings as fit_strings
+    from torchwfa.models.stochastic import StochasticWFA as StochasticWFA
+    from torchwfa.planning.distillation import fit_controller as fit_controller
+    from torchwfa.planning.solve import solve as solve
+    from torchwfa.policies.agent import Agent as Agent
+    from torchwfa.policies.agent import Episode as Episode
+    from torchwfa.policies.controller import Controller as Controller
+    from torchwfa.policies.estimate import Estimate as Estimate
+    from torchwfa.policies.loading import load as load
+    from torchwfa.policies.policy import Policy as Policy
+    from torchwfa.report.exports import export as export
+    from torchwfa.report.page import write_report as write_report
+    from torchwfa.spectral.labels import spectral_from_labels as spectral_from_labels
+    from torchwfa.spectral.queries import spectral_from_queries as spectral_from_queries
+    from torchwfa.spectral.start import spectral_init as spectral_init
+    from torchwfa.spectral.stream import HankelSketch as HankelSketch
 
 # Imported on first use, so that the layer does not wait for Lightning, numba, scipy or pandas.
 _HOMES = {
@@ -144,6 +98,9 @@ _HOMES = {
     "write_att": "formats.att",
     "write_report": "report.page",
 }
+
+__all__ = ["WFA", "DivergenceError", "TensorTrainWFA", "ValueHead", "algebra", "functional"]
+__all__ += _HOMES
 
 register_ids()
 

@@ -60,7 +60,7 @@ class Encoding(NamedTuple):
 
         # Without probabilities, the best guess is that the logger did not look at the history.
         probability = self.shares[action] if data.probability is None else data.probability
-        lengths, episode, is_first = _cut(data.lengths, self.longest)
+        lengths, episode, is_first = cut(data.lengths, self.longest)
         is_first &= ~data._midway[episode]
         first = names.with_reward(data.first_observation.reshape(data.num_episodes, -1), None)
         mask = np.arange(lengths.max()) < lengths[:, None]
@@ -160,7 +160,7 @@ def _ranks(key: NDArray, stop: int) -> tuple[NDArray, int]:
     return table[key], int(table[-1]) + 1
 
 
-def _cut(lengths: NDArray, longest: int) -> tuple[NDArray, NDArray, NDArray]:
+def cut(lengths: NDArray, longest: int) -> tuple[NDArray, NDArray, NDArray]:
     """Each piece's length, its episode, and whether it opens that episode."""
     pieces = -(-lengths // longest)
     episode = np.repeat(np.arange(len(lengths)), pieces)

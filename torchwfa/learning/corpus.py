@@ -55,11 +55,17 @@ class Corpus:
         events, size = alphabet.events, alphabet.num_readings
         offsets = torch.arange(first.shape[1]) * (size + 2)
         by_string = midway.long(), (first + offsets).int(), lengths.cumsum(0) - lengths, lengths
-        by_event = (
+        move_of, rows_of = (
             events.action * alphabet.reward_levels.shape[1] + events.level,
-            (events.columns(size) + offsets).int(),
+            events.columns(size),
         )
-        fields = *by_string, torch.ones(len(lengths), dtype=torch.float32), symbols.int(), *by_event
+        fields = (
+            *by_string,
+            torch.ones(len(lengths)).float(),
+            symbols.int(),
+            move_of,
+            (rows_of + offsets).int(),
+        )
         return cls(alphabet, posterior.Text(*(field.contiguous().numpy() for field in fields)))
 
     def __len__(self) -> int:
@@ -67,8 +73,12 @@ class Corpus:
 
     @property
     def num_steps(self) -> int:
-        """With the openings that show something, which may be all that a string has."""
+        """A string that is only an opening counts as one."""
         return int(self.text.lengths.clip(min=1).sum())
+
+    @property
+    def num_positions(self) -> int:
+        return int(self.text.lengths.sum()) + len(self)
 
     def take(self, rows: slice | NDArray) -> Corpus:
         return replace(self, text=self.text.take(rows))
@@ -85,15 +95,13 @@ class Corpus:
     def distinct(self) -> Corpus:
         """Each different string once, with its repeats: the same counts for less work."""
         text, earliest = self.text, dict[tuple[int, bytes, bytes], int]()
-        spans = enumerate(
-            zip(
-                text.start.tolist(), text.first_rows, text.begins.tolist(), text.lengths.tolist(), strict=True
-            )
+        spans = zip(
+            text.start.tolist(), text.first_rows, text.begins, text.begins + text.lengths, strict=True
         )
-        found = [
-            earliest.setdefault((start, first.tobytes(), text.symbols[begin : begin + length].tobytes()), row)
-            for row, (start, first, begin, length) in spans
-        ]
+        keys = (
+            (start, first.tobytes(), text.symbols[begin:end].tobytes()) for start, first, begin, end in spans
+        )
+        found = [earliest.setdefault(key, row) for row, key in enumerate(keys)]
         rows, repeats = np.unique(found, return_counts=True)
         return replace(self, text=text.take(rows)._replace(repeats=repeats.astype(np.float32)))
 
@@ -102,10 +110,8 @@ class Corpus:
         layout, steps = _laid_out(model), int(self.text.lengths.sum())
         cells, width = layout.moves.size + layout.shown.size, layout.starts.shape[1]
         count = min(steps // max(_PART_STEPS, cells // 30), _MOST_PARTS, _MOST_PART_CELLS // cells)
-        parts, sweep_part = (
-            self.parts(count) if count > 1 else [self],
-            partial(_swept, layout, beam, counting),
-        )
+        parts = self.parts(count) if count > 1 else [self]
+        sweep_part = partial(_swept, layout, beam, counting)
         if steps * width**2 < _THREADED_WORK or min(len(parts), torch.get_num_threads()) == 1:
             results = list(map(sweep_part, parts))
         else:
@@ -124,9 +130,7 @@ class Corpus:
         """
         layout = _laid_out(model)
         for part in self.parts(1 + self.num_steps // _MESSAGE_STEPS):
-            forward, backward = _aligned(
-                (2, int(part.text.lengths.sum()) + len(part), layout.starts.shape[1])
-            )
+            forward, backward = _aligned((2, part.num_positions, layout.starts.shape[1]))
             posterior.messages(layout, part.text, _scratch(layout, part.text), BEAM, forward, backward)
             yield part, forward, backward
 
@@ -144,28 +148,20 @@ class Corpus:
         """The move that led to each [positions], or −1 at an opening; and its rows [positions, factors]."""
         text, before = self.text, self.text.lengths.cumsum() - self.text.lengths
         symbols = text.symbols[(text.begins - before).repeat(text.lengths) + np.arange(text.lengths.sum())]
-        return np.insert(text.move_of[symbols], before, -1), np.insert(
-            text.rows_of[symbols], before, text.first_rows, axis=0
-        )
+        move = np.insert(text.move_of[symbols], before, -1)
+        return move, np.insert(text.rows_of[symbols], before, text.first_rows, axis=0)
 
     def counts_along(self, path: NDArray, k: int, num_contexts: int) -> Counts:
         """As if the state at each position were known: path [positions]."""
         (num_actions, num_levels), (move, rows) = self.alphabet.reward_levels.shape, self.positions()
-        steps, shape = (
-            np.flatnonzero(move >= 0),
-            (num_contexts, rows.shape[1] * (self.alphabet.num_readings + 2), k),
-        )
-        action, level = np.divmod(move, num_levels)
-        context = contexts(num_contexts, num_actions).numpy()[action]
-        shown = tally(np.broadcast_arrays(context[:, None], rows, path[:, None]), shape)
-        transition = tally(
-            (action[steps], path[steps - 1], level[steps], path[steps]), (num_actions, k, num_levels, k)
-        )
+        (action, level), at = np.divmod(move, num_levels), np.flatnonzero(move >= 0)
+        context, num_factors = contexts(num_contexts, num_actions).numpy()[action], rows.shape[1]
+        cells = np.broadcast_arrays(context[:, None], rows, path[:, None])
+        shown = tally(cells, (num_contexts, num_factors * (self.alphabet.num_readings + 2), k)).numpy()
+        moves = tally((action[at], path[at - 1], level[at], path[at]), (num_actions, k, num_levels, k))
         start = tally((self.text.start, path[move < 0]), (2, k))
         return Counts(
-            start,
-            transition.flatten(2),
-            *_shown_counts(shown.view(num_contexts, rows.shape[1], -1, k).numpy()),
+            start, moves.flatten(2), *_shown_counts(shown.reshape(num_contexts, num_factors, -1, k))
         )
 
 

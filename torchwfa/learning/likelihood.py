@@ -4,14 +4,13 @@ import itertools
 import math
 from functools import cache
 
-import numpy as np
 import torch
-from torch import Tensor
 from torch.optim.adam import adam
 
 from torchwfa.learning.corpus import BEAM, Corpus
 from torchwfa.models.counts import Counts, contexts, tally
 from torchwfa.models.emission import Emission
+from torchwfa.models.emissions.categorical import Categorical
 from torchwfa.models.model import Model
 
 _ASCENT_BEAM, _LEARNING_RATE, _BETAS = 1e-5, 0.3, (0.9, 0.99)
@@ -30,7 +29,7 @@ class Likelihood:
         self.corpus, self.alphabet, self.num_steps = corpus, corpus.alphabet, corpus.num_steps
         self.work, self._family, self._distinct = 0.0, family, corpus.distinct()
         self._batches = itertools.cycle(corpus.parts(-(-self.num_steps // batch_steps(self.num_steps))))
-        self._marginals = cache(lambda num_contexts: _marginals(corpus, num_contexts))
+        self._marginals = cache(lambda num_contexts: _marginals(self._distinct, num_contexts))
 
     def prior(self, k: int, num_contexts: int) -> Counts:
         """One imagined step for each distribution, in which the state makes no difference."""
@@ -81,8 +80,18 @@ def batch_steps(steps: int) -> int:
 
 def _marginals(corpus: Corpus, num_contexts: int) -> Counts:
     """The distributions of a model with one state. Every event of the alphabet counts as having occurred."""
-    alphabet, text, size = corpus.alphabet, corpus.text, corpus.alphabet.num_readings
-    counts = corpus.counts_along(np.zeros(text.lengths.sum() + len(corpus), np.int64), 1, num_contexts)
+    alphabet, sizes = corpus.alphabet, torch.tensor(corpus.alphabet.factor_sizes)
+    moves, real = (
+        alphabet.reward_levels.shape,
+        torch.arange(alphabet.num_readings) < sizes[:, None, None, None],
+    )
+    shapes = (
+        (2, 1),
+        (moves[0], 1, moves[1]),
+        (num_contexts, 1, 2),
+        (len(sizes), num_contexts, 1, real.shape[3]),
+    )
+    counts = corpus.sweep(Model.m_step(Counts(*map(torch.ones, shapes)), Categorical, alphabet.names)).counts
     action, level, _, _, ends = (field.numpy() for field in alphabet.events)
     context = contexts(num_contexts, alphabet.num_actions).numpy()[action]
     levels = counts.transition + tally((action, 0 * action, level), counts.transition.shape)
@@ -90,6 +99,5 @@ def _marginals(corpus: Corpus, num_contexts: int) -> Counts:
     # Any reading may follow, but only an action that has ended an episode can end one.
     termination = counts.termination + tally((context, 0 * action, ends.astype(int)), (num_contexts, 1, 2))
     termination[..., 0] += 1e-3
-    real: Tensor = torch.arange(size) < torch.tensor(alphabet.factor_sizes)[:, None, None, None]
     tables = torch.ones_like(counts.start), levels, termination, counts.emission + real
     return Counts(*(table / table.sum(dim=-1, keepdim=True) for table in tables))

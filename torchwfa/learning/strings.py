@@ -12,11 +12,12 @@ import torch
 
 from torchwfa.automata.wfa import WFA
 from torchwfa.checks import MAX_LEARNED_STATES, check_cells, check_count, check_seed
+from torchwfa.data.encoding import cut
 from torchwfa.data.events import Events
 from torchwfa.data.names import Names
-from torchwfa.data.pieces import Pieces
 from torchwfa.data.strings import Alphabet, held_out_steps
 from torchwfa.data.words import AnyStrings, Words
+from torchwfa.kernels.clusters import k_means
 from torchwfa.learning.corpus import Corpus
 from torchwfa.learning.em import Fit
 from torchwfa.learning.merging import pruned
@@ -25,8 +26,12 @@ from torchwfa.learning.smoothing import smoothed
 from torchwfa.learning.splitting import perturbed
 from torchwfa.models.emissions.categorical import Categorical
 from torchwfa.models.model import Model
-from torchwfa.spectral.substrings import Substrings
+from torchwfa.spectral.substrings import embedded_prefixes
 
+LONGEST = 500
+"""Longer strings are read in pieces."""
+
+_SPECTRAL_STEPS, _CLUSTERED = 500_000, 10_000
 _MOST_STATES, _MOST_WEIGHTS, _MOST_RESULT_CELLS = 192, 2**19, 2**25
 _FEW_STEPS, _ENOUGH_HELD_OUT = 50_000, 2000
 _TRIES, _SHARE = 4, 0.5  # as in `Search.grown`
@@ -53,20 +58,27 @@ def fit_strings(
         check_count("num_states", num_states, most=MAX_LEARNED_STATES)
         check_cells("B", num_symbols, num_states, num_states, advice="lower num_states")
     rng = np.random.default_rng(check_seed(seed))
-    pieces = Pieces.of(words, num_symbols)
-    pieces, generator = pieces.take(rng.permutation(len(pieces.lengths))), torch.Generator().manual_seed(seed)
-    steps, count = len(pieces.tokens), len(pieces.lengths)
-    held = max(1, count * max(held_out_steps(steps), min(steps // 4, _ENOUGH_HELD_OUT)) // steps)
-    train, held_out = slice(max(1, count - held)), slice(-held, None)
-    substrings, starts = Substrings(pieces.take(train), rng), []
-    for by_symbol in (False, True):
-        held_weights = _MOST_WEIGHTS // num_symbols
-        most = min(_MOST_STATES, math.isqrt(held_weights if by_symbol else _MOST_RESULT_CELLS // num_symbols))
-        corpus, k = corpus_of(pieces, by_symbol=by_symbol), min(most, held_weights, _roomy(substrings.rank))
+    generator = torch.Generator().manual_seed(seed)
+    forms = [corpus_of(words, num_symbols, by_symbol=by_symbol) for by_symbol in (False, True)]
+    order, steps = rng.permutation(len(forms[0])), forms[0].num_positions
+    held = max(1, len(order) * max(held_out_steps(steps), min(steps // 4, _ENOUGH_HELD_OUT)) // steps)
+    train, held_out = order[: max(1, len(order) - held)], order[-held:]
+    head, starts = forms[0].take(train).head(_SPECTRAL_STEPS), []
+    move, tokens = head.positions()
+    prefixes, rank = embedded_prefixes(tokens[:, 0], move < 0, head.text.start, rng)
+    for corpus in forms:
+        most = min(
+            _MOST_STATES,
+            math.isqrt(_MOST_WEIGHTS // corpus.alphabet.num_actions),
+            math.isqrt(_MOST_RESULT_CELLS // num_symbols),
+        )
         search = Search(corpus.take(train), corpus.take(held_out), Categorical, num_states, generator, most)
-        counts = corpus.take(slice(len(substrings.pieces.lengths))).counts_along(substrings.states(k), k, 1)
-        start = perturbed(search.likelihood, search.likelihood.m_step(counts, 1), 0.1, 0.1, generator)
-        starts.append(_Start(search, corpus, search.climbed(start)))
+        k = min(most, _MOST_STATES // 2, math.ceil(3 * rank / ROOMY) * ROOMY)  # the rank is only a floor
+        path = (prefixes @ k_means(rng.choice(prefixes, _CLUSTERED), k, rng).T).argmax(axis=1)
+        start = search.likelihood.m_step(corpus.take(train[: len(head)]).counts_along(path, k, 1), 1)
+        starts.append(
+            _Start(search, corpus, search.climbed(perturbed(search.likelihood, start, 0.1, 0.1, generator)))
+        )
     # On a small sample spare states mislead, and merging them is quick.
     if steps < _FEW_STEPS:
         starts = [start.pruned() for start in starts]
@@ -89,25 +101,19 @@ class _Start(NamedTuple):
         return self.fit.score + self.search.held_out(self.fit)
 
 
-def _roomy(rank: int) -> int:
-    """The rank is only a floor on the number of states."""
-    return min(math.ceil(3 * rank / ROOMY) * ROOMY, _MOST_STATES // 2)
-
-
-def corpus_of(pieces: Pieces, *, by_symbol: bool) -> Corpus:
-    """Each piece opens with its first token, and each later one is an event."""
-    tokens, size = torch.from_numpy(pieces.tokens), pieces.num_symbols
-    later = torch.from_numpy(np.delete(np.arange(len(tokens)), pieces.begins))
+def corpus_of(words: Words, size: int, *, by_symbol: bool) -> Corpus:
+    """A string's tokens are its symbols and then `size`, for the end. The first is its opening."""
+    tokens = torch.from_numpy(np.insert(words.symbols, words.lengths.cumsum(), size))
+    lengths, _, begins = map(torch.from_numpy, cut(words.lengths + 1, LONGEST))
+    firsts = lengths.cumsum(0) - lengths
+    later = torch.from_numpy(np.delete(np.arange(len(tokens)), firsts.numpy()))
     pairs, symbols = (tokens[later - 1] * by_symbol * (size + 1) + tokens[later]).unique(return_inverse=True)
     action, token = pairs // (size + 1), pairs[:, None] % (size + 1)
     events = Events(action, 0 * action, token % size, token == size, token[:, 0] == size)
-    names = tuple(map(str, range(size)))
-    actions = names if by_symbol else names[:1]
-    alphabet = Alphabet(
-        events, (size,), torch.zeros(len(actions), 1, dtype=torch.float64), Names(actions, (names,))
-    )
-    midway, lengths = torch.from_numpy(pieces.midway), torch.from_numpy(pieces.lengths - 1)
-    return Corpus.flat(alphabet, tokens[pieces.begins, None], midway, lengths, symbols)
+    readings = tuple(map(str, range(size)))
+    names = Names(readings if by_symbol else readings[:1], (readings,))
+    alphabet = Alphabet(events, (size,), torch.zeros(len(names.actions), 1, dtype=torch.float64), names)
+    return Corpus.flat(alphabet, tokens[firsts, None], ~begins, lengths - 1, symbols)
 
 
 def _as_wfa(model: Model) -> WFA:

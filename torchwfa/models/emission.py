@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import embedding_bag, pad
 
 from torchwfa.kernels.lottery import Lottery
 from torchwfa.models.counts import LEAST_PROBABILITY, in_use
@@ -54,11 +55,10 @@ class Emission(ABC):
 
     def log_prob(self, readings: Tensor, missing: Tensor, context: Tensor) -> Tensor:
         """[n, k], from readings and whether each is missing [n, factors], and contexts [n]."""
-        from torchwfa.kernels.lookup import summed_rows  # numba is slow to import
-
-        return summed_rows(
-            self._log_table, context, readings.masked_fill(missing, self._log_table.shape[2] - 1)
-        )
+        num_factors, num_contexts, width, k = self._log_table.shape
+        table = torch.arange(num_factors, device=context.device) * num_contexts + context[:, None]
+        rows = table * width + readings.masked_fill(missing, width - 1)
+        return embedding_bag(rows, self._log_table.view(-1, k), mode="sum")
 
     def sample(self, state: NDArray, context: NDArray, rng: np.random.Generator) -> NDArray:
         """Readings [n, factors], for states [n] and contexts [n]."""
@@ -83,7 +83,7 @@ class Emission(ABC):
     @cached_property
     def _log_table(self) -> Tensor:
         """[factors, contexts, N + 1, k]. The last row, of zeros, is for a missing reading."""
-        return torch.nn.functional.pad(_floored_log(self.probabilities).mT, (0, 0, 0, 1))
+        return pad(_floored_log(self.probabilities).mT, (0, 0, 0, 1)).contiguous()
 
     @cached_property
     def _lottery(self) -> Lottery:
@@ -92,6 +92,5 @@ class Emission(ABC):
 
 def _floored_log(probabilities: Tensor) -> Tensor:
     """Double precision keeps what is impossible apart from what is only rare."""
-    return probabilities.clamp(
-        min=1e-300 if probabilities.dtype == torch.float64 else LEAST_PROBABILITY / 2
-    ).log()
+    floor = 1e-300 if probabilities.dtype == torch.float64 else LEAST_PROBABILITY / 2
+    return probabilities.clamp(min=floor).log()

@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from torchwfa.automata.value import ValueHead
+from torchwfa import functional
 from torchwfa.checks import check_cells, check_count
 from torchwfa.envs.rollout import rollout
 from torchwfa.kernels.clusters import directions, k_means
 from torchwfa.models.model import OPENING, Model, SignedError
 from torchwfa.models.operators import Operators
-from torchwfa.planning.product import ProductWFA
 from torchwfa.policies.agent import Agent, check_agent
 from torchwfa.policies.controller import Controller
 
@@ -44,9 +43,13 @@ class _Objective:
         self.B, self.rewards, self.starts = (torch.tensor(array, dtype=dtype) for array in arrays)
 
     def values(self, acting: Tensor, moving: Tensor) -> Tensor:
-        """Each node's ω, [nodes, k]."""
-        product = ProductWFA(self.B, self.rewards, acting, moving)
-        return ValueHead(self.gamma)(product).view(len(acting), -1)
+        """ω [nodes, k], for ψ(a | n) [nodes, actions] and η(n′ | n, o) [nodes, observations, nodes].
+
+        A controller times an automaton is an automaton on pairs (node, state), so the theorem applies.
+        """
+        M = torch.einsum("nmao,aost->nsmt", torch.einsum("na,nom->nmao", acting, moving), self.B)
+        tau = (acting @ self.rewards.T).flatten()
+        return functional.value(M.reshape(1, len(tau), -1), tau, self.gamma).view(len(acting), -1)
 
     def worth(self, values: Tensor) -> Tensor:
         """The return, with each episode begun in its best node."""
