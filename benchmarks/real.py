@@ -1,4 +1,4 @@
-"""Three public data sets, each beside a simple baseline, and with a way to know what a policy really earns."""
+"""Three public data sets, each with a simple baseline and a way to know what a policy really earns."""
 
 import argparse
 import time
@@ -168,25 +168,14 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     given, targets = parser.parse_args(), {}
     warnings.simplefilter("ignore", UserWarning)
-    header(
-        "Data",
-        "True return",
-        "The log's",
-        "Baseline",
-        "Its return",
-        "Estimate",
-        "Gain claimed",
-        "States",
-        "Seconds",
-    )
+    columns = "Data", "Baseline", "True return", "The log's", "The baseline's", "Estimate", "Gain claimed"
+    header(*columns, "States", "Seconds")
     for trial in (buses, turbofans, sepsis):
         result, name = trial(given.folder, given.seed), trial.__name__
         estimate = result.agent.estimate
-        row(
-            name, f"{result.earned:.3f}", f"{result.logged:.3f}", result.baseline, f"{result.baseline_earned:.3f}",
-            f"{estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f})", "yes" if estimate.established else "no",
-            result.agent.num_states, f"{result.seconds:.0f}",
-        )  # fmt: skip
+        returns = (f"{value:.3f}" for value in (result.earned, result.logged, result.baseline_earned))
+        claim = "{:.3f} ({:.3f} to {:.3f})".format(*estimate[:3]), "yes" if estimate.established else "no"
+        row(name, result.baseline, *returns, *claim, result.agent.num_states, f"{result.seconds:.0f}")
         targets[f"{name}: no worse than the log"] = result.earned >= result.logged - result.noise
         targets[f"{name}: no worse than the baseline"] = (
             result.earned >= result.baseline_earned - result.noise
