@@ -73,10 +73,8 @@ def buses(folder: Path, seed: int) -> Result:
         log, episode="bus", step="month", observation="miles", cost="cost", bins=["miles"]
     )
     (agent, seconds), rng = timed_fit(data, gamma, seed), np.random.default_rng(1)
-    choose, hazard = (
-        chooser(agent, torch.tensor),
-        (log.action == "replace").groupby(band(log.miles)).mean().to_numpy(),
-    )
+    choose = chooser(agent, torch.tensor)
+    hazard = (log.action == "replace").groupby(band(log.miles)).mean().to_numpy()
     earned = worth(lambda miles, month: choose(miles, month) == "replace")
     logged = worth(lambda miles, _: rng.random(len(miles)) < hazard[band(miles)])
     best = max(worth(lambda miles, _, at=at: miles >= at) for at in range(150_000, 500_000, 50_000))

@@ -103,6 +103,15 @@ def test_the_size_can_be_given(k):
     assert log_f(wfa, [[0, 1, 2]]).exp().item() == pytest.approx(best, rel=0.1)
 
 
+def test_copies_of_states_cost_nothing():
+    assert log_f(fit_strings([[0] * 5] * 30, num_states=100), [[0] * 5]).exp().item() > 0.9
+
+
+@pytest.mark.parametrize("seed", [np.int64(1), 2**70])
+def test_any_whole_number_is_a_seed(seed):
+    assert_distribution(fit_strings([[0, 1]] * 5, seed=seed))
+
+
 @pytest.mark.parametrize(
     "strings", [[[]], [[]] * 30, [[0]], [[0, 1], [1, 0, 0], [], [2]], [[0] * 7] * 3], ids=str
 )

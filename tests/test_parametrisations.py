@@ -126,3 +126,17 @@ def test_tables_give_the_automaton_back():
 def through_a_model(wfa):
     names = Names.checked("ab", ["xyz", "uv"], "pq")
     return StochasticWFA._of(dataclasses.replace(wfa._model(), names=names), wfa.reward_levels)
+
+
+def test_the_stochastic_layer_compiles_whole():
+    wfa, x = StochasticWFA(2, 3, 4), torch.tensor([[0, 5, 2]])
+    torch.testing.assert_close(torch.compile(wfa, fullgraph=True, backend="aot_eager")(x), wfa(x))
+
+
+def test_a_rare_observation_keeps_its_weight_and_its_gradient():
+    wfa = StochasticWFA(1, 2, 1).double()
+    with torch.no_grad():
+        wfa.emission[0, 0, 0] = torch.tensor([0.0, -50.0, -100.0])
+    log_weight = wfa.B[1, 0, 0].log()
+    log_weight.backward()
+    assert (log_weight.item(), wfa.emission.grad[0, 0, 0, 1].item()) == pytest.approx((-50, 1))

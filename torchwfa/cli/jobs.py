@@ -41,10 +41,8 @@ class _Refusal(BaseException):
 def job(cfg: DictConfig) -> float:
     """Gives sweepers the value to maximise."""
     own = HydraConfig.get()
-    folder, arguments = (
-        Path(own.runtime.output_dir),
-        [word for word in own.overrides.task if word[:7] != "resume="],
-    )
+    folder = Path(own.runtime.output_dir)
+    arguments = [word for word in own.overrides.task if word[:7] != "resume="]
     _anchor_path(cfg, own.runtime.cwd)
     if own.mode is RunMode.MULTIRUN:
         return _in_a_sweep(cfg, folder, arguments, own.job.num)

@@ -154,10 +154,8 @@ class Trajectories(Named):
 
     def _renumbered(self, names: Names, readings: Sequence[Sequence[str]] | None = None) -> Trajectories:
         """readings: what to take this data's own for, if not what it calls them."""
-        renamed, renumbered = (
-            copy.copy(self),
-            Renumbering(readings or self._names.shown.readings, names.shown),
-        )
+        renamed = copy.copy(self)
+        renumbered = Renumbering(readings or self._names.shown.readings, names.shown)
         renamed._names, renamed.action = names, positions(self.actions, names.actions)[self.action]
         renamed.observation = renumbered(self.observation)
         renamed.first_observation = renumbered(self.first_observation)

@@ -113,10 +113,8 @@ class POMDP(Environment):
         state, action, next_state, observation, probability = self._outcomes
         row = (action * num_observations + observation) * k + state
         B = csr_array((probability, (row, next_state)), shape=(num_actions * num_observations * k, k))
-        starts, extremes = (
-            np.vstack([np.zeros((num_observations, k)), self.start]),
-            np.quantile(self.R, [0, 1]),
-        )
+        starts = np.vstack([np.zeros((num_observations, k)), self.start])
+        extremes = np.quantile(self.R, [0, 1])
         return Operators(self._names, B, self.R, np.ones(k), starts, np.full(k, 1 / k), extremes)
 
     def __repr__(self) -> str:

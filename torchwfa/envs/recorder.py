@@ -38,10 +38,8 @@ class _Wave(NamedTuple):
 
         taken = stacked("weight", bool)
         action, observation = stacked("action", np.int32)[taken], stacked("observation", np.int32)[taken]
-        reward, terminated = (
-            stacked("reward", float)[taken],
-            np.asarray(stacked("terminated", bool).any(axis=1)),
-        )
+        reward = stacked("reward", float)[taken]
+        terminated = np.asarray(stacked("terminated", bool).any(axis=1))
         return cls(
             action, probability[taken], observation, reward, taken.sum(axis=1), moments[0].seen, terminated
         )

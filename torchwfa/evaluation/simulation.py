@@ -47,7 +47,8 @@ def evaluate(
     check_count("episodes", episodes, least=2, most=MAX_EPISODES)
     rng = np.random.default_rng(check_count("seed", seed, least=0))
     with opened(env) as world:
-        if (gamma := getattr(agent, "gamma", world.discount) if gamma is None else gamma) is None:
+        offered = gamma, getattr(agent, "gamma", None), world.discount
+        if (gamma := next((value for value in offered if value is not None), None)) is None:
             raise ValueError("neither this policy nor the environment gives a discount; pass gamma")
         policy = _Translated(agent, agent, world) if isinstance(agent, Named) else agent
         returns = simulated_returns(world, policy, episodes, gamma, rng)

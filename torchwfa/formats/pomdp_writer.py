@@ -109,10 +109,8 @@ class Layout:
         start, T, R = np.zeros(n), np.zeros((num_actions, n, n)), np.zeros((n, num_actions))
         O = np.zeros((num_actions, n, len(self.observations)))
         T[:, :real, :k] = np.tile(model.transitions, (1, 1 + self.opens, 1))
-        R[:real], O[:, :k, :seen] = (
-            np.tile(model.rewards, (1 + self.opens, 1)),
-            self._chances[:OPENING].mT,
-        )
+        R[:real] = np.tile(model.rewards, (1 + self.opens, 1))
+        O[:, :k, :seen] = self._chances[:OPENING].mT
         if self.opens:
             start[real], T[:, real, k:real], O[:, real, 0] = 1, model.beta, 1
             O[:, k:real, :seen] = self._chances[OPENING].T

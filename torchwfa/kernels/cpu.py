@@ -84,10 +84,8 @@ def _summed_by_symbol(
     launch(scan.place, 1, workers, symbols, counts, bounds)
     deltas, sources = _allocated(states, x.numel(), wide), lengths.new_empty(x.numel())
     run(None, deltas, sources, counts)
-    grad_B, spares = (
-        _allocated(states, symbols, wide, wide, zeroed=True),
-        states.new_zeros(workers, wide, wide),
-    )
+    grad_B = _allocated(states, symbols, wide, wide, zeroed=True)
+    spares = states.new_zeros(workers, wide, wide)
     scratch, cuts = states.new_empty(workers, GROUP * wide), lengths.new_zeros(workers)
     launch(
         scan.outer_products,

@@ -35,10 +35,8 @@ def scan(
     guards.require_finite(log_scale, NOT_FINITE)
     if not every_step:
         return last, log_scale, trail, norms
-    states, log_scale = (
-        trail[..., : B.shape[1]],
-        torch.where(norms == 0, 1, norms).double().log_().cumsum_(dim=1),
-    )
+    states = trail[..., : B.shape[1]]
+    log_scale = torch.where(norms == 0, 1, norms).double().log_().cumsum_(dim=1)
     if keep:
         return states.clone(memory_format=torch.contiguous_format), log_scale, trail, norms
     return states.contiguous(), log_scale, *_trail(B, len(x), 0)

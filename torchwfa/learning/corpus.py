@@ -55,10 +55,8 @@ class Corpus:
         events, size = alphabet.events, alphabet.num_readings
         offsets = torch.arange(first.shape[1]) * (size + 2)
         by_string = midway.long(), (first + offsets).int(), lengths.cumsum(0) - lengths, lengths
-        move_of, rows_of = (
-            events.action * alphabet.reward_levels.shape[1] + events.level,
-            events.columns(size),
-        )
+        move_of = events.action * alphabet.reward_levels.shape[1] + events.level
+        rows_of = events.columns(size)
         fields = (
             *by_string,
             torch.ones(len(lengths)).float(),

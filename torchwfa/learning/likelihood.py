@@ -50,7 +50,7 @@ class Likelihood:
         self, model: Model, corpus: Corpus | None = None, *, counting: bool = True
     ) -> tuple[Counts, float]:
         """The expected counts and the log-likelihood; of this corpus, unless another is given."""
-        sweep = (corpus or self._distinct).sweep(model, BEAM, counting=counting)
+        sweep = (self._distinct if corpus is None else corpus).sweep(model, BEAM, counting=counting)
         self.work += sweep.work
         return sweep.counts, sweep.log_likelihood
 
@@ -81,10 +81,8 @@ def batch_steps(steps: int) -> int:
 def _marginals(corpus: Corpus, num_contexts: int) -> Counts:
     """The distributions of a model with one state. Every event of the alphabet counts as having occurred."""
     alphabet, sizes = corpus.alphabet, torch.tensor(corpus.alphabet.factor_sizes)
-    moves, real = (
-        alphabet.reward_levels.shape,
-        torch.arange(alphabet.num_readings) < sizes[:, None, None, None],
-    )
+    moves = alphabet.reward_levels.shape
+    real = torch.arange(alphabet.num_readings) < sizes[:, None, None, None]
     shapes = (
         (2, 1),
         (moves[0], 1, moves[1]),

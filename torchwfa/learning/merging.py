@@ -27,7 +27,8 @@ def pruned(likelihood: Likelihood, best: Fit) -> Fit:
     while best.k > 1:
         price, merges = best.price / best.k, _cheapest_merges(likelihood, best)
         # Refitting wins back much of a merge's loss, so the cheapest is tried even if it looks dear.
-        pairs = [pair for pair in merges if pair.loss < 2 * price] or merges[: merges[0].loss < 10 * price]
+        cheapest = [pair for pair in merges[:1] if pair.loss < 10 * price]
+        pairs = [pair for pair in merges if pair.loss < 2 * price] or cheapest
         while pairs and (smaller := _merged(likelihood, best, pairs, best.score)).score <= best.score:
             pairs = pairs[: len(pairs) // 2]
         if not pairs:
@@ -64,11 +65,8 @@ def merge_losses(model: Model, visits: NDArray, corpus: Corpus) -> NDArray:
 def _cheapest_merges(likelihood: Likelihood, fit: Fit) -> list[_Pair]:
     """Disjoint pairs of states, the cheapest to merge first."""
     sample = likelihood.corpus.head(_SAMPLE_STEPS)
-    losses = (
-        merge_losses(fit.model, fit.counts.occupancy.numpy(), sample)
-        * likelihood.num_steps
-        / sample.num_steps
-    )
+    losses = merge_losses(fit.model, fit.counts.occupancy.numpy(), sample)
+    losses *= likelihood.num_steps / sample.num_steps
     likelihood.work += sample.num_steps * (fit.k + 16) ** 2 / 10
     indices = np.array(np.triu_indices(fit.k, 1))
     pairs, taken = [], set[int]()
@@ -83,12 +81,8 @@ def _merged(likelihood: Likelihood, fit: Fit, pairs: list[_Pair], target: float 
     into = torch.arange(fit.k)
     for kept, dropped, _ in pairs:
         into[dropped] = kept
-    return em(
-        likelihood,
-        likelihood.m_step(fit.counts.merged(into)),
-        _EM_STEPS_UNTARGETED if target is None else _EM_STEPS,
-        target,
-    )
+    steps = _EM_STEPS_UNTARGETED if target is None else _EM_STEPS
+    return em(likelihood, likelihood.m_step(fit.counts.merged(into)), steps, target)
 
 
 @kernel(error_model="numpy", fastmath={"contract", "reassoc"})

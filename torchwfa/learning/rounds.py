@@ -39,22 +39,17 @@ class GrowingModel:
             model = search.from_scratch(initial._model())
         else:
             start, transition, termination, weights = self._last["weights"]
-            model = Model(
-                data._names,
-                start,
-                transition,
-                termination,
-                family_of(settings.model)(weights, data._names.readings),
-            )
+            emission = family_of(settings.model)(weights, data._names.readings)
+            last = Model(data._names, start, transition, termination, emission)
             model = search.onward(
-                with_levels(model, self._last["levels"], levels), self._overspent, final=final
+                with_levels(last, self._last["levels"], levels), self._overspent, final=final
             )
         weights = [model.start, model.transition, model.termination, model.emission.weights]
         self._last, self._overspent = {"weights": weights, "levels": levels}, search.overspent
         if final and settings.max_epochs:
-            wfa = _fine_tuned(as_wfa(model, seen), seen, data, settings)
+            wfa = _fine_tuned(as_wfa(search.padded(model), seen), seen, data, settings)
         else:
-            wfa = as_wfa(search.with_held_out(model), seen)
+            wfa = as_wfa(search.padded(search.with_held_out(model)), seen)
         missing = missing_rates(seen.alphabet, seen.train)
         return wfa._deployed(data._names, data.num_episodes, missing), visits_of(wfa, seen)
 

@@ -76,6 +76,10 @@ class Search:
         counts, more = (self.likelihood.e_step(model, corpus)[0] for corpus in (None, self._held_out))
         return smoothed(self.likelihood, counts.plus(more))
 
+    def padded(self, model: Model) -> Model:
+        """Up to the size that was asked for. It comes last, since copies would share out the counts."""
+        return with_copies(model, self._wanted or model.num_states)
+
     def climbed(self, start: Model, steps: int | None = None) -> Fit:
         return em(self.likelihood, self.likelihood.ascend(start, steps or ASCENT_STEPS))
 
@@ -110,23 +114,20 @@ class Search:
         return best
 
     def finished(self, best: Fit, em_steps: int = _EM_STEPS_AT_END) -> Model:
-        """At the size that was asked for, if any; converged; and smoothed."""
+        """No larger than was asked for; converged; and smoothed."""
         likelihood, wanted = self.likelihood, self._wanted
         if wanted is not None and best.k > wanted:
             best = self.climbed(shrunk(likelihood, best, wanted).model)
-        best, chain = (
-            em(likelihood, best.model, em_steps, discount=_DISCOUNT),
-            self._markov_chain(min(2, best.model.num_contexts)),
-        )
+        best = em(likelihood, best.model, em_steps, discount=_DISCOUNT)
+        chain = self._markov_chain(min(2, best.model.num_contexts))
         if chain is not None and self.held_out(chain) > self.held_out(best) + _CLEAR_GAIN:
             best = chain
-        return with_copies(smoothed(likelihood, best.counts), wanted or best.k)
+        return smoothed(likelihood, best.counts)
 
     def held_out(self, fit: Fit) -> float:
         """The log-likelihood of the held-out strings."""
-        return self.likelihood.e_step(smoothed(self.likelihood, fit.counts), self._held_out, counting=False)[
-            1
-        ]
+        model = smoothed(self.likelihood, fit.counts)
+        return self.likelihood.e_step(model, self._held_out, counting=False)[1]
 
     def _markov_chain(self, num_contexts: int) -> Fit | None:
         """The model whose state is the last reading. Where those are many, no climb is sure to find it."""

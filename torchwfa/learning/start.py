@@ -118,13 +118,8 @@ def initial_wfa(split: Split, settings: Settings, shard: Shard = WHOLE) -> Proce
     _check_size(alphabet, settings)
     likelihood = Likelihood(Corpus.of(alphabet, strings.head(_PRIOR_STEPS)), family_of(settings.model))
     if settings.init == "random":
-        model = perturbed(
-            likelihood,
-            likelihood.m_step(likelihood.prior(given or ROOMY, alphabet.num_actions + 1)),
-            0.0,
-            1.0,
-            settings.generator(),
-        )
+        flat = likelihood.m_step(likelihood.prior(given or ROOMY, alphabet.num_actions + 1))
+        model = perturbed(likelihood, flat, 0.0, 1.0, settings.generator())
         if settings.model == "signed":
             return _as_signed(model, alphabet)
     else:
@@ -146,7 +141,8 @@ def searched_wfa(wfa: ProcessWFA, split: Split, settings: Settings) -> ProcessWF
     seen = seen_by(settings.model, split)
     assert isinstance(wfa, StochasticWFA)
     with torch.no_grad():
-        return as_wfa(search_on(seen, settings, settings.generator()).from_scratch(wfa._model()), seen)
+        search = search_on(seen, settings, settings.generator())
+        return as_wfa(search.padded(search.from_scratch(wfa._model())), seen)
 
 
 def as_wfa(model: Model, seen: Split, *, offsets: bool = True) -> StochasticWFA:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from torchwfa.automata.wfa import WFA
-from torchwfa.checks import MAX_LEARNED_STATES, check_cells, check_count, check_seed
+from torchwfa.checks import MAX_LEARNED_STATES, check_cells, check_count
 from torchwfa.data.encoding import cut
 from torchwfa.data.events import Events
 from torchwfa.data.names import Names
@@ -57,8 +57,8 @@ def fit_strings(
     if num_states is not None:
         check_count("num_states", num_states, most=MAX_LEARNED_STATES)
         check_cells("B", num_symbols, num_states, num_states, advice="lower num_states")
-    rng = np.random.default_rng(check_seed(seed))
-    generator = torch.Generator().manual_seed(seed)
+    rng = np.random.default_rng(check_count("seed", seed, least=0))
+    generator = torch.Generator().manual_seed(int(seed) % 2**63)
     forms = [corpus_of(words, num_symbols, by_symbol=by_symbol) for by_symbol in (False, True)]
     order, steps = rng.permutation(len(forms[0])), forms[0].num_positions
     held = max(1, len(order) * max(held_out_steps(steps), min(steps // 4, _ENOUGH_HELD_OUT)) // steps)
@@ -86,7 +86,7 @@ def fit_strings(
     model, corpus = search.finished(search.validated(search.grown(fit, _TRIES, _SHARE))), corpus.distinct()
     for _ in range(min(_MOST_PASSES, math.ceil(_FINAL_STEPS / steps))):
         model = smoothed(search.likelihood, corpus.sweep(model).counts)
-    return _as_wfa(model)
+    return _as_wfa(search.padded(model))
 
 
 class _Start(NamedTuple):

@@ -19,7 +19,15 @@ from torchwfa.checks import check_cells
 from torchwfa.data.events import Events
 from torchwfa.data.names import Names
 from torchwfa.models.classes import likely_steps, observation_classes
-from torchwfa.models.counts import Counts, contexts, free_probabilities, logit_gradient, normalised, softmax
+from torchwfa.models.counts import (
+    LEAST_PROBABILITY,
+    Counts,
+    contexts,
+    free_probabilities,
+    logit_gradient,
+    normalised,
+    softmax,
+)
 from torchwfa.models.emission import Emission
 from torchwfa.models.emissions.categorical import Categorical
 from torchwfa.models.filter import Filter
@@ -99,7 +107,8 @@ class Model(Filter):
         ]
 
     def with_logits(self, logits: Sequence[Tensor]) -> Model:
-        emission = self.emission.from_logits(logits[3], self.emission.names)
+        weights = self.emission.from_logits(logits[3], self.emission.names).weights
+        emission = replace(self.emission, weights=weights.clamp(min=LEAST_PROBABILITY))
         return Model(self.names, softmax(logits[0]), softmax(logits[1]), softmax(logits[2]), emission)
 
     def gradient(self, counts: Counts) -> list[Tensor]:
@@ -234,19 +243,15 @@ class Model(Filter):
             (self.transitions[:, None] * np.stack(emissions)[:, :, None]).reshape(-1, self.num_states)
         )
         read = 1 - self.missing[:, OPENING].min()
-        starts, extremes = (
-            np.vstack([read * self.opened(every), self.beta]),
-            np.quantile(self.rewards, [0, 1]),
-        )
+        starts = np.vstack([read * self.opened(every), self.beta])
+        extremes = np.quantile(self.rewards, [0, 1])
         return Operators(self.names, B, self.rewards, self.unit, starts, self.typical, extremes)
 
     def to_wfa(self) -> WFA:
         (num_actions, k, _), sizes = self.transitions.shape, self.factor_sizes
         beta, tau = torch.from_numpy(self.beta), torch.from_numpy(self.rewards.mean(axis=1))
-        moves, emissions = (
-            torch.from_numpy(self.transitions / num_actions),
-            torch.from_numpy(self.emissions[:, :-1]),
-        )
+        moves = torch.from_numpy(self.transitions / num_actions)
+        emissions = torch.from_numpy(self.emissions[:, :-1])
         if len(sizes) == 1:
             check_cells("the dense automaton", num_actions * sizes[0], k, k)
             return WFA.from_tensors(beta, (moves[:, None] * emissions[0].mT[:, :, None]).flatten(0, 1), tau)

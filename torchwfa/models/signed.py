@@ -106,10 +106,8 @@ class SignedWFA(ProcessWFA):
         typical, trust = starts[-2] / (starts[-2] @ unit), trust_in_start(episodes)
         midway = np.vstack([(typical @ operators).mean(axis=0), typical])
         starts = trust * np.delete(starts, -2, axis=0) / (starts[-1] @ unit) + (1 - trust) * midway
-        B, extremes = (
-            sparse.csr_array(operators.reshape(-1, len(unit))),
-            np.array(wfa.reward_levels.aminmax()),
-        )
+        B = sparse.csr_array(operators.reshape(-1, len(unit)))
+        extremes = np.array(wfa.reward_levels.aminmax())
         return Operators(names, B, wfa.rewards().numpy(), unit, starts, typical, extremes)
 
     def _index(self, events: Events) -> tuple[Tensor, Tensor, Tensor]:

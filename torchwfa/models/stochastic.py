@@ -33,6 +33,10 @@ class Softmaxes(NamedTuple):
     transition: Tensor
     emission: Tensor
 
+    @property
+    def num_states(self) -> int:
+        return self.start.shape[1]
+
 
 class StochasticWFA(ProcessWFA):
     """A WFA whose weights are softmaxes: B_ao = T[:, a, :] · diag(O[:, a, o]) / actions, and τ is a reward.
@@ -131,7 +135,7 @@ class StochasticWFA(ProcessWFA):
 
     def operators(self) -> Tensor:
         joint = self.start.new_ones(self.num_actions, 1, self.num_states)
-        for table, size in zip(self._model().emission.probabilities, self.factor_sizes, strict=True):
+        for table, size in zip(self._emission().distribution(), self.factor_sizes, strict=True):
             joint = (joint[:, :, None] * table[:OPENING, :, :size].mT[:, None]).flatten(1, 2)
         return self.transitions()[:, None] * joint[:, :, None]
 
@@ -157,11 +161,14 @@ class StochasticWFA(ProcessWFA):
 
     def _model(self) -> Model:
         """Gradients reach the parameters."""
+        never = self.start.new_tensor([1, 0]).expand(1, self.num_states, 2)
+        termination = torch.cat([self._termination(), never]).clamp(min=LEAST_PROBABILITY)
+        start, transition = softmax(self.start), softmax(self.transition)
+        return Model(self._names, start, transition, termination, self._emission())
+
+    def _emission(self) -> Emission:
         logits = torch.cat([self.emission[..., :-1], self.first[:, None]], dim=1)
-        emission, termination = self._family.from_logits(logits, self._names.readings), self._termination()
-        never = termination.new_tensor([1, LEAST_PROBABILITY]).expand(1, self.num_states, 2)
-        termination = torch.cat([termination, never])
-        return Model(self._names, softmax(self.start), softmax(self.transition), termination, emission)
+        return self._family.from_logits(logits, self._names.readings)
 
     @torch.no_grad()
     def _deployed(self, names: Names, episodes: int, missing: NDArray) -> Model:
@@ -173,9 +180,8 @@ class StochasticWFA(ProcessWFA):
 
     def _termination(self) -> Tensor:
         """[actions, k, 2]"""
-        return softmax(
-            torch.stack([self.emission[0, ..., :-1].logsumexp(dim=2), self.emission[0, ..., -1]], 2)
-        )
+        goes_on, ends = self.emission[0, ..., :-1].logsumexp(dim=2), self.emission[0, ..., -1]
+        return torch.stack([goes_on, ends], dim=2).softmax(dim=2)
 
 
 def _less_peak(logs: Tensor) -> tuple[Tensor, Tensor]:

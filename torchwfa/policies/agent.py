@@ -77,10 +77,8 @@ class Agent(Named):
             raise ValueError("the policy's values are not finite, or do not fit the automaton")
         if penalties is not None and (penalties.shape != vectors.shape or not np.isfinite(penalties).all()):
             raise ValueError("the policy's penalties are not finite, or do not fit its values")
-        self._names, self._penalties = (
-            dynamics.names,
-            None if penalties is None else torch.from_numpy(penalties),
-        )
+        self._names = dynamics.names
+        self._penalties = None if penalties is None else torch.from_numpy(penalties)
         self.gamma = check_discount(gamma)
         self._dynamics, self._vectors = dynamics, torch.from_numpy(vectors)
         self._vector_actions = torch.from_numpy(

@@ -42,10 +42,8 @@ def held_out_fit(run: Run) -> Any:
 
 def _calibration(run: Run, steps: Replay) -> Markup:
     units, rewards = run.units, run.agent._rewards
-    expected, paid = (
-        units.sign * (steps.belief * rewards.T[steps.action]).sum(axis=1),
-        units.sign * steps.reward,
-    )
+    expected = units.sign * (steps.belief * rewards.T[steps.action]).sum(axis=1)
+    paid = units.sign * steps.reward
     # Even in range, not in number, so that rare large amounts get dots of their own.
     group = np.digitize(expected, np.linspace(expected.min(), expected.max(), 2 * _GROUPS + 1)[1:-1])
     members = [group == own for own in np.unique(group)]

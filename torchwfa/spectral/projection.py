@@ -38,10 +38,8 @@ class Projection:
 
         # [factors, values, direction, place in the window]
         shape = (len(radices), max(radices), 2, WINDOW)
-        self._shifts, self._signs = (
-            rng.integers(2**20, size=shape),
-            rng.choice(np.array([-1, 1], np.int8), shape),
-        )
+        self._shifts = rng.integers(2**20, size=shape)
+        self._signs = rng.choice(np.array([-1, 1], np.int8), shape)
         if single == math.prod(radices):  # there is room for single symbols never to collide
             strides = np.cumprod([1, *radices[:-1]])
             self._shifts[..., 0] = (strides[:, None] * np.arange(max(radices)))[..., None]
@@ -122,10 +120,8 @@ def _project(
                 for j in range(reading_index.shape[1]):
                     index[p, 1 + longest + j] = reading_index[symbol, j]
                     value[p, 1 + longest + j] = reading_signs[symbol, j] * weights[at]
-            shift, weight = (
-                np.uint32(shift + shifts[symbol, place]),
-                weight * signs[symbol, place] * weights[at],
-            )
+            shift = np.uint32(shift + shifts[symbol, place])
+            weight = weight * signs[symbol, place] * weights[at]
             index[p, 1 + place], value[p, 1 + place] = offsets[place] + shift % widths[place], weight
             at += direction
     return index, value

@@ -120,11 +120,9 @@ class _Assessment:
         return float(least / (1 - self._agent.gamma)), float(most / (1 - self._agent.gamma))
 
     def _verdicts(self) -> _Verdicts:
-        logged, policy, logger = (
-            BehaviourReturn(self._seen.alphabet, self._strings, self._agent.gamma),
-            [],
-            [],
-        )
+        logged = BehaviourReturn(self._seen.alphabet, self._strings, self._agent.gamma)
+        policy = []
+        logger = []
         for n in range(_MEMBERS):
             member = member_of(
                 self._wfa._model(), self._seen.alphabet, self._strings, self._generator, sceptical=n % 2 == 0

@@ -4,7 +4,7 @@ from typing import Self
 
 from torch import Tensor
 
-from torchwfa.models.counts import free_probabilities, logit_gradient, normalised, softmax
+from torchwfa.models.counts import free_probabilities, logit_gradient, normalised
 from torchwfa.models.emission import Emission, ReadingNames
 
 
@@ -20,7 +20,7 @@ class Categorical(Emission):
 
     @classmethod
     def from_logits(cls, logits: Tensor, names: ReadingNames) -> Self:
-        return cls(softmax(logits), names)
+        return cls(logits.softmax(dim=-1), names)
 
     def gradient(self, counts: Tensor) -> Tensor:
         return logit_gradient(self.weights, counts)
