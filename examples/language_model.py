@@ -19,7 +19,7 @@ def encode(text: str) -> list[int]:
 
 places = ["", "M", "MM", "MMM"], digits(*"CDM"), digits(*"XLC"), digits(*"IVX")
 numerals = ["".join(parts) for parts in itertools.product(*places)]
-seen = random.Random(0).choices(numerals, k=1000)
+seen = random.Random(0).choices(numerals, k=2000)
 wfa = torchwfa.fit_strings([encode(text) for text in seen], num_symbols=len(LETTERS))
 print(f"States: {wfa.num_states}")
 

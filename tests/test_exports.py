@@ -134,9 +134,10 @@ def test_the_manuals_runners_act_as_the_agent_does_on_raw_readings(gauges, model
                 episode.update(action, row, t % 3 > 0)
                 action = policy.step(row + [t % 3 > 0] * sees_rewards)
         assert np.mean(same) >= wanted
-    # Without the step that `begin` adds, the two agree.
+    # Without the step that `begin` adds, where the first reading matters, the two agree.
     pomdp = torchwfa.read_pomdp(tmp_path / "model.pomdp")
-    assert graph_return(pomdp, tmp_path) / 0.8 == pytest.approx(Rollouts(agent).value, rel=0.01)
+    delay = 0.8 if "begin" in pomdp.states else 1
+    assert graph_return(pomdp, tmp_path) / delay == pytest.approx(Rollouts(agent).value, rel=0.01)
 
 
 def test_any_name_stays_text_and_comes_back(tmp_path):

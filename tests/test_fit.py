@@ -176,11 +176,12 @@ def test_an_action_that_was_never_taken_is_named():
 
 
 def test_the_plan_expects_the_gaps_that_the_log_has():
-    steps = missing_readings(logged(TIGER, uniformly(TIGER), 1000, 100))
+    logs = (missing_readings(logged(TIGER, uniformly(TIGER), 1000, 100, seed)) for seed in range(3))
+    values = [fit(Trajectories(**steps), max_epochs=0).episode().value() for steps in logs]
     shown = np.concatenate([0.7 * TIGER.O, np.full((2, 3, 1), 0.3)], axis=2)
     exact = torchwfa.solve(torchwfa.POMDP(TIGER.start, TIGER.T, shown, TIGER.R, discount=0.95), 1)
-    # With no gaps it would be 19.4.
-    assert fit(Trajectories(**steps)).episode().value() == pytest.approx(exact.episode().value(), abs=2)
+    # With no gaps it would be 19.4. One log's figure has a standard deviation of 1.
+    assert np.mean(values) == pytest.approx(exact.episode().value(), abs=2)
 
 
 def test_an_action_that_is_logged_only_once_can_be_judged():

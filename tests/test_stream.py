@@ -74,9 +74,7 @@ def test_a_long_episode_is_cut_but_begins_only_once(frame, columns, tmp_path):
     split, shard = divided(stream, torch.Generator())
     strings = [split.train, split.held_out, *(read()[1] for _, read in shard.stored)]
     assert sum(own.num_steps for own in strings) == 8000
-    assert (
-        sum(int((own.first != split.alphabet.boundary).sum()) for own in strings) == stream.num_episodes == 1
-    )
+    assert sum(int((~own.midway).sum()) for own in strings) == stream.num_episodes == 1
 
 
 def test_a_long_episode_out_of_order_is_refused(frame, tmp_path):

@@ -13,7 +13,7 @@ from torchwfa.learning.em import Fit, em
 from torchwfa.learning.likelihood import Likelihood
 from torchwfa.models.model import Model
 
-_SAMPLE_STEPS, _EM_STEPS, _EM_STEPS_UNTARGETED = 40_000, 20, 4
+_SAMPLE_STEPS, _EM_STEPS, _EM_STEPS_UNTARGETED, _MOST_TRIES = 40_000, 20, 4, 5
 
 
 class _Pair(NamedTuple):
@@ -24,14 +24,15 @@ class _Pair(NamedTuple):
 
 def pruned(likelihood: Likelihood, best: Fit) -> Fit:
     """Merge states for as long as that raises the score."""
+    tries = min(_MOST_TRIES, 1 + _SAMPLE_STEPS // likelihood.num_steps)
     while best.k > 1:
         price, merges = best.price / best.k, _cheapest_merges(likelihood, best)
-        # Refitting wins back much of a merge's loss, so the cheapest is tried even if it looks dear.
-        cheapest = [pair for pair in merges[:1] if pair.loss < 10 * price]
-        pairs = [pair for pair in merges if pair.loss < 2 * price] or cheapest
-        while pairs and (smaller := _merged(likelihood, best, pairs, best.score)).score <= best.score:
-            pairs = pairs[: len(pairs) // 2]
-        if not pairs:
+        cheap = [pair for pair in merges if pair.loss < 2 * price]
+        groups = [cheap[: len(cheap) >> halvings] for halvings in range(len(cheap).bit_length())]
+        # Refitting wins back much of a merge's loss, so the cheapest are tried even if they look dear.
+        groups += [[pair] for pair in merges[bool(cheap) : tries] if pair.loss < 10 * price]
+        fits = (_merged(likelihood, best, pairs, best.score) for pairs in groups)
+        if (smaller := next((fit for fit in fits if fit.score > best.score), None)) is None:
             break
         best = smaller
     return best

@@ -16,7 +16,7 @@ from torchwfa.models.stochastic import StochasticWFA
 
 log = logging.getLogger(__name__)
 
-_PASSES = 3
+_FEWEST_PASSES, _MOST_PASSES, _STEPS_IN_ALL = 3, 20, 4_000_000
 
 
 @torch.no_grad()
@@ -24,8 +24,11 @@ def refined(wfa: StochasticWFA, seen: Split, shard: Shard) -> tuple[Model, NDArr
     """The model, and the visits [k, actions] behind it. Each rank counts its own shard."""
     model = wfa._model()
     likelihood = Likelihood(Corpus.of(seen.alphabet, seen.train.head(2 * PART_STEPS)), type(model.emission))
-    for number in range(1, _PASSES + 1):
-        log.info("Counting the whole log: pass %d of %d", number, _PASSES)
+    passes = int(
+        np.clip(_STEPS_IN_ALL // (seen.train.num_steps + shard.stored_steps), _FEWEST_PASSES, _MOST_PASSES)
+    )
+    for number in range(1, passes + 1):
+        log.info("Counting the whole log: pass %d of %d", number, passes)
         sums = [np.zeros(table.shape) for table in model.probabilities()]
         for part in shard.parts(seen.alphabet, seen.train):
             for total, table in zip(sums, Corpus.of(*part).sweep(model).counts, strict=True):
