@@ -15,7 +15,7 @@ test: lint
 # The lowest torch in pyproject.toml, with whatever else pip then chooses.
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --quiet --editable '.[dev]' "torch==$$(sed -n 's/.*"torch>=\(.*\)",/\1/p' pyproject.toml).0"
+	.venv-oldest/bin/pip install --quiet --editable '.[dev]' "torch==$$(sed -n 's/.*"torch>=\([0-9.]*\).*/\1/p' pyproject.toml).0"
 	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest $(PARALLEL)
 
 lint: $(READY)

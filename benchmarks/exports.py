@@ -52,7 +52,7 @@ def read_back(folder: Path) -> dict[str, Policy]:
     model = torchwfa.read_pomdp(folder / "model.pomdp")
     lines = [line.split() for line in (folder / "policy.alpha").read_text().splitlines() if line]
     actions, vectors = [int(line[0]) for line in lines[::2]], np.array(lines[1::2], dtype=float)
-    graph = np.array((folder / "policy.pg").read_text().replace("-", "-1").split(), dtype=int)
+    graph = np.array((folder / "policy.pg").read_text().split(), dtype=int)
     graph = graph.reshape(len(vectors), -1)
     table, tracker = (json.loads((folder / f"{name}.json").read_text()) for name in ("controller", "tracker"))
     nodes, plans = (

@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import shlex
@@ -13,6 +14,7 @@ from conftest import QUICK
 from hydra import compose, initialize_config_dir
 
 import torchwfa
+from torchwfa import cli
 from torchwfa.cli import configuration, outputs
 from torchwfa.learning.settings import Settings
 
@@ -243,3 +245,10 @@ def test_bad_input_with_a_saved_agent(saved, line, message):
 def test_bad_input_is_one_message_and_a_failure(command, arguments, message):
     with pytest.raises(SystemExit, match=f"(?s)^error: .*{message}"):
         command(*arguments.split())
+
+
+def test_a_narrow_stream_escapes_what_it_cannot_write(monkeypatch):
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    cli.own_the_process.__wrapped__()
+    print("γ → é", end="", flush=True)
+    assert stream.buffer.getvalue().decode("cp1252") == r"\u03b3 \u2192 é"

@@ -38,8 +38,8 @@ def read_policy(folder):
 def graph_return(pomdp, folder):
     """Exactly, by the Bellman equation."""
     vectors, rows = read_policy(folder)
-    start, live = int((vectors @ pomdp.start).argmax()), [row for row in rows if "-" not in row]
-    table, values = np.array(live, dtype=int), np.full(vectors.shape, np.nan)
+    start, table = int((vectors @ pomdp.start).argmax()), np.array(rows, dtype=int)  # so no successor is "-"
+    values = np.full(vectors.shape, np.nan)
     nodes, actions, successors = table[:, 0], table[:, 1], table[:, 2:]
     values[nodes] = 0
     for _ in range(250):

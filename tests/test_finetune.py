@@ -1,8 +1,17 @@
+import io
+import logging
+import os
+import signal
+import sys
+
+import fsspec
 import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
 from oracles import logged, random_pomdp
+from pytorch_lightning.callbacks import LambdaCallback
+from pytorch_lightning.plugins import MixedPrecision
 from torch.testing import assert_close
 
 import torchwfa
@@ -123,3 +132,87 @@ def test_after_a_search_the_start_is_left_as_em_fitted_it(data):
     assert finetune(module, data, Settings(max_epochs=2))[1] > 0
     assert module.wfa.beta.equal(before)
     assert module.wfa.start.requires_grad
+
+
+@pytest.fixture
+def module(data):
+    return FineTuner.from_data(data, search=False, num_states=2)
+
+
+@pytest.mark.parametrize("source", ["url", "store", "stream", "file"])
+def test_no_checkpoint_runs_code_unasked(data, module, tmp_path, monkeypatch, source):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (first := trainer()).validate(module, datamodule=data, verbose=False)
+    first.save_checkpoint(path := tmp_path / "checkpoints" / "a.ckpt")
+    torch.save(torch.load(path) | {"extra": Payload()}, path)
+    monkeypatch.setattr("torch.hub.get_dir", lambda: str(tmp_path))  # so the URL is found in torch's cache
+    monkeypatch.setattr("torch.hub.download_url_to_file", pytest.fail)
+    fsspec.filesystem("memory").pipe("a.ckpt", path.read_bytes())
+
+    def given():
+        sources = {"url": "http://localhost/a.ckpt", "store": "memory://a.ckpt", "file": path}
+        return sources.get(source) or io.BytesIO(path.read_bytes())
+
+    with pytest.raises(ValueError, match=r"weights_only=False|not a torchwfa checkpoint"):
+        FineTuner.load_from_checkpoint(given())
+    assert not (tmp_path / "ran").exists()
+    assert_close(FineTuner.load_from_checkpoint(given(), weights_only=False).wfa.B, module.wfa.B)
+    assert (tmp_path / "ran").exists()
+
+
+def signalled(module, data, number, handler):
+    send = LambdaCallback(on_train_batch_end=lambda *_: signal.raise_signal(number))
+    before = signal.signal(number, handler)
+    try:
+        return finetune(module, data, Settings(max_epochs=1, callbacks=[send]))
+    finally:
+        signal.signal(number, before)
+
+
+def test_a_sigterm_that_the_caller_passes_over_stops_nothing(data, module):
+    heard = []
+    losses, _ = signalled(module, data, signal.SIGTERM, lambda *_: heard.append(1))
+    assert (len(heard), len(losses)) == (20, 2)
+
+
+def test_only_ctrl_c_becomes_a_keyboard_interrupt(data, module):
+    with pytest.raises(SystemExit, match="7"):
+        signalled(module, data, signal.SIGTERM, lambda *_: sys.exit(7))
+    with pytest.raises(KeyboardInterrupt):
+        signalled(module, data, signal.SIGINT, signal.default_int_handler)
+
+
+def test_a_scaled_gradient_is_unscaled_before_it_is_clipped(data):
+    def first_gradient(scale):
+        module = FineTuner.from_data(data, search=False, num_states=2)
+        plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=scale))
+        (run := trainer(max_steps=1, plugins=[plugin])).fit(module, datamodule=data)
+        return run.optimizers[0].state[module.wfa.transition]["exp_avg"]
+
+    assert first_gradient(1.0).abs().max() > 1e-2
+    assert_close(first_gradient(1024.0), first_gradient(1.0), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["bf16-true", "16-true"])
+def test_half_precision_learns_as_float32_does(data, precision):
+    modules = [FineTuner.from_data(data, search=False, num_states=2) for _ in range(2)]
+    for module, each in zip(modules, (precision, "32-true"), strict=True):
+        trainer(max_steps=5, precision=each).fit(module, datamodule=data)
+    assert_close(modules[0].wfa.B, modules[1].wfa.B, rtol=0, atol=1e-3)
+
+
+def test_reward_levels_are_stored_but_never_moved_or_rounded():
+    wfa, other = StochasticWFA(1, 2, 2, reward_levels=[0.1, 1 / 3]), StochasticWFA(1, 2, 2)
+    assert torch.float64 not in {tensor.dtype for tensor in (*wfa.parameters(), *wfa.buffers())}  # for MPS
+    other.load_state_dict(wfa.bfloat16().state_dict())
+    assert other.reward_levels.tolist() == [[0.1, 1 / 3]]
+
+
+def test_the_log_can_be_written_in_ascii(data, module, caplog):
+    with caplog.at_level(logging.INFO, "torchwfa"):
+        finetune(module, data, Settings(max_epochs=1))
+    assert "Fine-tuned" in caplog.text
+    assert caplog.text.isascii()

@@ -137,3 +137,9 @@ def test_evaluate_takes_gymnasium_and_stops_where_it_truncates():
     )
     agent = torchwfa.solve(torchwfa.POMDP([1], [[[1], [1]]], [[[1], [1]]], [[0, 0]]), gamma=0.5)
     assert torchwfa.evaluate(agent, env, episodes=3) == (1.5, 0, 1.5)
+
+
+def test_a_render_mode_is_taken_and_nothing_is_drawn():
+    assert gymnasium.make("torchwfa/Gridworld-v0", render_mode=None).render_mode is None
+    with pytest.warns(UserWarning, match="draws nothing"):
+        assert gymnasium.make("torchwfa/Tiger-v0", render_mode="rgb_array").render_mode is None

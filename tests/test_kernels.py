@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from torch.testing import assert_close
 
-from torchwfa.kernels import Gains, cpu, fused, reference
+from torchwfa.kernels import Gains, cpu, fused, jit, reference
 from torchwfa.kernels.native import launch, machine, product
 from torchwfa.kernels.native.schedules import Queues
 from torchwfa.kernels.sparse import advance
@@ -149,3 +149,18 @@ def test_gains_equal_a_matrix_for_each_pair(backend, k, every_step):
     assert_close(ours, theirs)
     weights = [torch.randn_like(output) for output in ours]
     assert_close(*(torch.autograd.grad(y, (beta, B, log), weights) for y in (ours, theirs)))
+
+
+def doubled(number):
+    return 2 * number
+
+
+@pytest.mark.parametrize("damage", [lambda code: code[:-99], lambda code: code[:-99] + bytes(99)])
+def test_a_damaged_file_of_numbas_is_compiled_and_kept_again(damage, tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    jit.kernel()(doubled)(1)
+    (path,) = tmp_path.rglob("*.nbc")
+    path.write_bytes(damage(path.read_bytes()))
+    for hits in (0, 1):
+        fresh = jit.kernel()(doubled)
+        assert (fresh(3), len(fresh.stats.cache_hits)) == (6, hits)

@@ -1,5 +1,6 @@
 """Learning by interaction."""
 
+import copy
 import itertools
 import re
 
@@ -20,6 +21,7 @@ from torchwfa.learning.rounds import with_levels
 from torchwfa.models.model import Model
 from torchwfa.policies.agent import Round
 from torchwfa.policies.exploration import EpsilonGreedy, GoalDirected, Uniform, routes
+from torchwfa.report.verdict import curve_metrics
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +103,46 @@ def test_the_last_agent_is_kept_unless_an_earlier_is_clearly_better(means, chose
     assert chosen_round(curve) == chosen
 
 
+@pytest.mark.parametrize("level", [0.0, 19.88])
+def test_rounding_is_no_clear_difference(level):
+    curve = [Round(0, 0, 50, mean, 0.0) for mean in (-1.0, level + 4e-15, level)]
+    assert chosen_round(curve) == 2
+
+
+def test_an_agent_that_is_worse_than_random_comes_with_a_warning():
+    steps = itertools.count()
+
+    class Worsening(Scripted):
+        def step(self, action):
+            return 0, float(next(steps) < 200), True, False, {}
+
+    with pytest.warns(UserWarning, match="worse than acting at random: round 1 earned 0"):
+        torchwfa.learn(Worsening, steps=400, rounds=1)
+
+
+def test_whole_episodes_are_reported_beside_the_five_values_of_a_round(tmp_path):
+    """It pays 1 a step, and ends 50 steps after the cut."""
+    script = {time: (0, 1.0, time == 60, False, {}) for time in range(1, 61)}
+    agent = torchwfa.learn(
+        lambda: Scripted(script=script), steps=4000, gamma=0.5, episode_length=10, rounds=1
+    )
+    agent.save(tmp_path / "agent.pt")
+    for point in (*agent.curve, *torchwfa.load(tmp_path / "agent.pt").curve, copy.deepcopy(agent.curve[-1])):
+        steps, states, episodes, _, _ = point
+        assert point == pytest.approx((steps, states, episodes, 2 - 0.5**9, 0))
+        assert point.whole.mean == 60
+    assert curve_metrics(agent.curve)["whole_episodes"]["mean"] == 60
+
+
+def test_episodes_that_end_before_the_cut_do_not_stand_for_all():
+    rng = np.random.default_rng(0)
+    with opened(lambda: Scripted(script={2: (0, 1, True, False, {})}), copies=2) as world:
+        world._copies[0].script = {}
+        earned = Recorder(world, 10, rng).measure(Uniform(2, rng), 200, 1.0)
+    assert earned.returns.any()
+    assert not len(earned.totals)
+
+
 def test_a_warm_start_follows_the_rewards_to_their_new_levels():
     model = Model(None, torch.ones(2, 1), torch.tensor([[[0.25, 0.75]]]), None, None)
     moved = with_levels(model, torch.tensor([[0.0, 1.0]]), torch.tensor([[-5.0, 0.0, 1.1]]))
@@ -153,8 +195,8 @@ def test_a_policy_that_lasts_longer_than_the_last_is_still_measured():
     with opened(lambda: Scripted(script={2: (0, 0, True, False, {})})) as world:
         recorder = Recorder(world, 100, rng)
         recorder.run(Uniform(2, rng), 1000)
-        for copy in world._copies:
-            copy.script = {2: (0, 1, False, False, {})}
+        for env in world._copies:
+            env.script = {2: (0, 1, False, False, {})}
         assert recorder.run(Uniform(2, rng), 1000).tolist() == [1] * 10
 
 

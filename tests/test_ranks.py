@@ -75,7 +75,7 @@ def test_ranks_that_torchrun_would_start_on_two_machines(command, tmp_path, tmp_
     with socket.create_server(("127.0.0.1", 0)) as free:
         meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
     for name, value in (
-        meeting | {"WORLD_SIZE": "2", "RANK": "0", "GLOO_SOCKET_IFNAME": launch._LOOPBACK}
+        meeting | {"WORLD_SIZE": "2", "RANK": "0", "GLOO_SOCKET_IFNAME": launch._LOOPBACKS[sys.platform]}
     ).items():
         monkeypatch.setenv(name, value)
     words, elsewhere = ["trainer=ddp", "trainer.max_epochs=1", *QUICK], tmp_path_factory.mktemp("second")
@@ -91,9 +91,17 @@ def test_ranks_that_torchrun_would_start_on_two_machines(command, tmp_path, tmp_
     assert "on 2 ranks" in Path(*tmp_path.rglob("torchwfa.log")).read_text("utf-8")
 
 
-def test_a_rank_that_dies_is_named():
+def test_a_rank_that_dies_is_named_whatever_the_temporary_folder_is_called(tmp_path, monkeypatch):
+    (folder := tmp_path / "two words, é#?%20").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
     with (
         pytest.raises(ChildProcessError, match="rank 1 stopped with status 1"),
         launch.leading(2, sys.exit) as ranks,
     ):
         ranks.gathered(int)
+
+
+def test_windows_is_told_of_no_interface_that_it_lacks(monkeypatch):
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
+    with mock.patch("sys.platform", "win32"), launch._on_the_loopback():
+        assert "GLOO_SOCKET_IFNAME" not in os.environ

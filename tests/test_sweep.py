@@ -1,3 +1,5 @@
+import itertools
+import json
 import statistics
 from pathlib import Path
 from xml.etree import ElementTree
@@ -96,6 +98,18 @@ def test_optuna_maximises_the_return(command):
     best = OmegaConf.load("sweep/optimization_results.yaml")
     assert len({metrics["return_mean"] for metrics in runs}) == 2
     assert best.best_value == max(metrics["return_mean"] for metrics in runs)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("sampler", "failing"), [("tpe", 0), ("grid", 1)])
+def test_optuna_goes_on_after_a_failed_trial(command, monkeypatch, sampler, failing):
+    trials, run = itertools.count(), training.run
+    monkeypatch.setattr(training, "run", lambda *given: 1 / 0 if next(trials) == failing else run(*given))
+    study = f"hydra/sweeper=optuna hydra/sweeper/sampler={sampler} hydra.sweeper.n_trials=2"
+    with pytest.raises(SystemExit, match=r"^error: 1 of the runs failed"):
+        command(*SWEEP, *study.split(), "model.states=choice(1,2)")
+    metrics = json.loads(Path(f"sweep/{1 - failing}/metrics.json").read_text())
+    assert OmegaConf.load("sweep/optimization_results.yaml").best_value == metrics["return_mean"]
 
 
 def test_names_stay_text_in_the_table_and_the_plot():

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchwfa import kernels
 from torchwfa.checks import check_discount
-from torchwfa.kernels import direct, guards, shapes
+from torchwfa.kernels import direct, guards, shapes, underflow
 from torchwfa.kernels.precision import raised, result_dtype, without_autocast
 from torchwfa.kernels.shapes import State, Strings
 
@@ -38,8 +38,10 @@ def scan(
     Padding repeats the last state.
     """
     with without_autocast(B):
-        states, log_scale = _run(beta, B, x, lengths, state, backend, every_step=True)
-    return states.to(result_dtype(B)), log_scale.to(result_dtype(B))
+        states, log_scale = kernels.scan(
+            *_inputs(beta, B, x, lengths, state), every_step=True, backend=backend
+        )
+    return states.to(result_dtype(B)), _narrowed(_carried(log_scale, state), result_dtype(B))
 
 
 def advance(
@@ -47,8 +49,7 @@ def advance(
     *, state: State | None = None, backend: str = "auto",
 ) -> State:  # fmt: skip
     """The state after x, to go on from. Its log scale is float64, so that a long stream does not drift."""
-    with without_autocast(B):
-        last, log_scale = _run(beta, B, x, lengths, state, backend, every_step=False)
+    last, log_scale = _read_out(beta, B, None, x, lengths, state, backend)
     return last.to(result_dtype(B)), log_scale
 
 
@@ -56,11 +57,10 @@ def forward(
     beta: Tensor, B: Tensor, tau: Tensor, x: Strings, lengths: Tensor | None = None,
     *, state: State | None = None, backend: str = "auto",
 ) -> Tensor:  # fmt: skip
-    """f(x) = βᵀB_x₁…B_xₙτ, [batch] or [batch, outputs]. Use `slog` where that is too small or large."""
-    scaled, log_scale, dtype = _scaled_output(beta, B, tau, x, lengths, state, backend)
-    # Two finite halves: 0 · exp(huge) must be 0, not NaN.
-    half = (log_scale / 2).clamp(max=math.log(torch.finfo(log_scale.dtype).max) - 1).exp()
-    return (scaled * half * half).to(dtype)
+    """f(x) = βᵀB_x₁…B_xₙτ, [batch] or [batch, outputs]. It warns where only `slog` can hold that."""
+    scaled, log_scale = _read_out(beta, B, tau, x, lengths, state, backend)
+    f = times_exp(scaled, log_scale).to(result_dtype(B))
+    return underflow.representable(f, scaled, "Use slog, which gives the sign and the logarithm of f(x)")
 
 
 def slog(
@@ -87,6 +87,14 @@ def neumann_sum(step: Tensor, tau: Tensor) -> Tensor:
     return torch.linalg.solve(identity - step, tau)
 
 
+def times_exp(scaled: Tensor, log_scale: Tensor) -> Tensor:
+    """scaled [batch, ...] · exp(log_scale [batch])."""
+    # Two finite halves: 0 · exp(huge) must be 0, not NaN.
+    half = (log_scale / 2).clamp(max=math.log(torch.finfo(log_scale.dtype).max) - 1).exp()
+    half = _per_string(half, scaled)
+    return scaled * half * half
+
+
 def penalty(B: Tensor, gamma: float) -> Tensor:
     """A scalar that is 0 while ρ(γM) stays below halfway from γ to 1, and grows as a square past that.
 
@@ -97,38 +105,69 @@ def penalty(B: Tensor, gamma: float) -> Tensor:
     return (excess.relu() / (1 - gamma)).square().to(result_dtype(B))
 
 
-def _run(
-    beta: Tensor, B: Tensor, x: Strings, lengths: Tensor | None,
-    state: State | None, backend: str, *, every_step: bool,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
-    (x, lengths), B = shapes.unpacked(x, lengths), raised(B)
-    start = raised(beta if state is None else shapes.checked_state(state, beta.shape[-1])[0])
-    states, log_scale = kernels.scan(start, B, raised(x), lengths, every_step=every_step, backend=backend)
-    if state is None:
-        return states, log_scale
-    carried = guards.finite(state[1], "the state's log scale holds NaN or infinity")
-    return states, log_scale + (carried[:, None] if every_step else carried)
+def _inputs(
+    beta: Tensor, B: Tensor, x: Strings, lengths: Tensor | None, state: State | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """The start, B, x and lengths, as `kernels.scan` takes them."""
+    x, lengths = shapes.unpacked(x, lengths)
+    start = beta if state is None else shapes.checked_state(state, beta.shape[-1])[0]
+    return raised(start), raised(B), raised(x), lengths
 
 
 def _slog(
     beta: Tensor, B: Tensor, tau: Tensor, x: Strings, lengths: Tensor | None,
     state: State | None = None, backend: str = "auto",
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
-    scaled, log_scale, dtype = _scaled_output(beta, B, tau, x, lengths, state, backend)
-    zero = scaled == 0
-    log_abs = torch.where(zero, 1, scaled).abs().log() + log_scale
-    return scaled.detach().sign().to(dtype), log_abs.masked_fill(zero, -math.inf).to(dtype)
+    scaled, log_scale = _read_out(beta, B, tau, x, lengths, state, backend)
+    zero, dtype = scaled == 0, result_dtype(B)
+    log_abs = _narrowed(torch.where(zero, 1, scaled).abs().log() + _per_string(log_scale, scaled), dtype)
+    return scaled.detach().sign().to(dtype), log_abs.masked_fill(zero, -math.inf)
 
 
-def _scaled_output(
-    beta: Tensor, B: Tensor, tau: Tensor, x: Strings, lengths: Tensor | None,
+def _read_out(
+    beta: Tensor, B: Tensor, tau: Tensor | None, x: Strings, lengths: Tensor | None,
     state: State | None, backend: str,
-) -> tuple[Tensor, Tensor, torch.dtype]:  # fmt: skip
-    """f(x) as a factor [batch] or [batch, outputs] and a log scale that broadcasts against it; its dtype."""
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """f(x), or with no τ the last state, as a factor [batch, ...] and its log scale [batch]."""
     with without_autocast(B):
-        last, log_scale = _run(beta, B, x, lengths, state, backend, every_step=False)
-        scaled = last @ _checked_tau(raised(tau), raised(B))
-    return scaled, log_scale if tau.ndim == 1 else log_scale[:, None], result_dtype(B)
+        start, B, x, lengths = _inputs(beta, B, x, lengths, state)
+        if eager := not torch.compiler.is_compiling():
+            underflow.status.underflowed = None
+        last, log_scale = kernels.scan(start, B, x, lengths, every_step=False, backend=backend)
+        underflowed = underflow.status.underflowed if eager else None
+        scaled, columns = last, None
+        if tau is not None:
+            tau = _checked_tau(raised(tau), B)
+            scaled, columns = _as_columns(last @ tau), _as_columns(tau)
+            scaled = underflow.read_out(scaled, last, columns)
+        if underflowed is not False:
+            strings = torch.as_tensor(x), None if lengths is None else torch.as_tensor(lengths)
+            scaled = underflow.nothing_lost(scaled, log_scale, start, B, columns, *strings, bool(underflowed))
+    return scaled if tau is None or tau.ndim == 2 else scaled[:, 0], _carried(log_scale, state)
+
+
+def _carried(log_scale: Tensor, state: State | None) -> Tensor:
+    """log_scale [batch, ...], on top of the state's."""
+    if state is None:
+        return log_scale
+    carried = guards.finite(state[1], "the state's log scale holds NaN or infinity")
+    return log_scale + _per_string(carried, log_scale)
+
+
+def _narrowed(logs: Tensor, dtype: torch.dtype) -> Tensor:
+    logs = logs.to(dtype)
+    if dtype != torch.float16:  # no other is too narrow for a logarithm
+        return logs
+    return underflow.representable(logs, torch.zeros_like(logs), "Use .float(), or autocast")
+
+
+def _per_string(values: Tensor, like: Tensor) -> Tensor:
+    """[batch], to broadcast against [batch] or [batch, n]."""
+    return values if like.ndim == 1 else values[:, None]
+
+
+def _as_columns(tensor: Tensor) -> Tensor:
+    return tensor[:, None] if tensor.ndim == 1 else tensor
 
 
 def _discounted_step(B: Tensor, gamma: float) -> Tensor:

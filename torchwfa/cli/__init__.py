@@ -3,6 +3,7 @@
 import atexit
 import functools
 import gc
+import io
 import os
 import sys
 import warnings
@@ -48,6 +49,9 @@ def plain_messages() -> Iterator[None]:
 def own_the_process() -> None:
     """Settings that a library must leave alone."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    for stream in (sys.stdout, sys.stderr):  # a pipe's encoding may lack γ, or the letters of a name
+        if isinstance(stream, io.TextIOWrapper) and stream.errors in ("strict", "surrogateescape"):
+            stream.reconfigure(errors="backslashreplace")
     # Searching the imported modules for garbage takes a second as they load, and another at exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)

@@ -1,7 +1,6 @@
 """Hydra's entry: one run, or each run of a sweep."""
 
 import logging.config
-import math
 import pickle
 import subprocess
 import sys
@@ -24,7 +23,7 @@ log = logging.getLogger(__name__)
 
 def run_jobs() -> None:
     if not (ranks := launch.from_torchrun()).leads:
-        launch.follow(ranks, "env://")
+        launch.follow(ranks)
         return
     start = hydra.main(config_path=str(CONFIGS), config_name="config", version_base="1.3")(job)
     try:
@@ -38,14 +37,15 @@ class _Refusal(BaseException):
     """Carries bad input past Hydra, which would print the whole command above the message."""
 
 
-def job(cfg: DictConfig) -> float:
+def job(cfg: DictConfig) -> float | None:
     """Gives sweepers the value to maximise."""
     own = HydraConfig.get()
     folder = Path(own.runtime.output_dir)
     arguments = [word for word in own.overrides.task if word[:7] != "resume="]
     _anchor_path(cfg, own.runtime.cwd)
     if own.mode is RunMode.MULTIRUN:
-        return _in_a_sweep(cfg, folder, arguments, own.job.num)
+        value = _in_a_sweep(cfg, folder, arguments, own.job.num)
+        return sweep.value_of_a_failure(own) if value is None else value
     try:
         with faults_as_value_errors():
             return _alone(cfg, folder, arguments)
@@ -70,8 +70,8 @@ def _alone(cfg: DictConfig, folder: Path, arguments: list[str]) -> float:
     return objective(metrics)[1]
 
 
-def _in_a_sweep(cfg: DictConfig, folder: Path, arguments: list[str], number: int) -> float:
-    """A run that fails gives NaN, which Optuna takes as a failure. An exception would end the sweep."""
+def _in_a_sweep(cfg: DictConfig, folder: Path, arguments: list[str], number: int) -> float | None:
+    """A run that fails gives None. An exception would end the sweep."""
     suspect = sweep.was_cut_short(folder)
     with suppress(OSError):
         sweep.note(folder, arguments, None, sweep.CUT_SHORT)
@@ -87,7 +87,7 @@ def _in_a_sweep(cfg: DictConfig, folder: Path, arguments: list[str], number: int
     return sweep.value_in(folder)
 
 
-def _noted(cfg: DictConfig, folder: Path, arguments: list[str], number: int) -> float:
+def _noted(cfg: DictConfig, folder: Path, arguments: list[str], number: int) -> float | None:
     own_the_process()  # this may be a worker's
     try:
         with faults_as_value_errors():
@@ -101,7 +101,7 @@ def _noted(cfg: DictConfig, folder: Path, arguments: list[str], number: int) -> 
         log.error("Run %s failed: %s", number, fault)
         with suppress(OSError):
             sweep.note(folder, arguments, None, fault)
-        return math.nan
+        return None
     log.info("Run %s: %s %.4g", number, *objective(metrics))
     return objective(metrics)[1]
 

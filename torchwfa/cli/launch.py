@@ -21,7 +21,8 @@ from torchwfa.ranks import ALONE, Ranks, SharedError
 
 # The others wait while the first rank searches for the states.
 _PATIENCE = timedelta(hours=6)
-_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+# Elsewhere its name varies, and Gloo goes by the host's name.
+_LOOPBACKS = {"linux": "lo", "darwin": "lo0"}
 
 
 def from_torchrun() -> Ranks:
@@ -37,7 +38,7 @@ def leading(devices: int, work: Callable[[Ranks], object]) -> Iterator[Ranks]:
     """The other ranks each call `work`, which must take part in whatever this one shares."""
     with ExitStack() as stack:
         if (ranks := from_torchrun()).size > 1:
-            stack.enter_context(_joined(ranks, "env://"))
+            stack.enter_context(_joined(ranks, None))
         elif devices > 1:
             ranks = Ranks(0, devices, devices)
             stack.enter_context(_joined(ranks, stack.enter_context(_followers(ranks))))
@@ -50,18 +51,20 @@ def inherited() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
 
 
-def follow(ranks: Ranks, meeting: str) -> None:
+def follow(ranks: Ranks, meeting: str | None = None) -> None:
     with suppress(SharedError), _joined(ranks, meeting):  # the first rank reports those
         work: Callable[[Ranks], object] = ranks.led(lambda: print)
         work(ranks)
 
 
 @contextmanager
-def _joined(ranks: Ranks, meeting: str) -> Iterator[None]:
+def _joined(ranks: Ranks, meeting: str | None) -> Iterator[None]:
+    """meeting: the file in which the ranks find each other, unless torchrun has told them."""
     backend = (
         "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and distributed.is_nccl_available() else "gloo"
     )
-    distributed.init_process_group(backend, meeting, _PATIENCE, ranks.size, ranks.rank)
+    store = None if meeting is None else distributed.FileStore(meeting, ranks.size)  # torch misreads a URL
+    distributed.init_process_group(backend, None, _PATIENCE, ranks.size, ranks.rank, store)
     try:
         yield
     finally:
@@ -73,8 +76,8 @@ def _followers(ranks: Ranks) -> Iterator[str]:
     """They meet in a file, talk on the loopback, and share this process's threads."""
     threads = torch.get_num_threads()
     own = max(1, threads // ranks.size)
-    with tempfile.TemporaryDirectory() as folder, _variable("GLOO_SOCKET_IFNAME", _LOOPBACK):
-        meeting = Path(folder, "meeting").as_uri()
+    with tempfile.TemporaryDirectory() as folder, _on_the_loopback():
+        meeting = str(Path(folder, "meeting"))
         variables = inherited() | {"OMP_NUM_THREADS": str(own)}
         others = [
             subprocess.Popen(
@@ -102,9 +105,10 @@ def _followers(ranks: Ranks) -> Iterator[str]:
 
 
 @contextmanager
-def _variable(name: str, default: str) -> Iterator[None]:
-    added = name not in os.environ
-    os.environ.setdefault(name, default)
+def _on_the_loopback() -> Iterator[None]:
+    name = "GLOO_SOCKET_IFNAME"
+    if added := name not in os.environ and sys.platform in _LOOPBACKS:
+        os.environ[name] = _LOOPBACKS[sys.platform]
     try:
         yield
     finally:

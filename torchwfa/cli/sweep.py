@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import hydra
+from hydra.conf import HydraConf
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, read_write
+from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import InterpolationResolutionError
 
 from torchwfa.cli import launch
@@ -58,10 +59,10 @@ class Start(Callback):
                 stale.unlink()
         except (ValueError, OSError) as error:
             raise SystemExit(f"error: {error}") from error
-        Start.folder, given = folder, {word.partition("=")[0] for word in config.hydra.overrides.hydra}
+        Start.folder = folder
         with read_write(sweeper):
             for key, value in _FOR_OPTUNA.items():
-                if key in sweeper and f"hydra.sweeper.{key}" not in given:
+                if key in sweeper and not _typed(key, config.hydra):
                     sweeper[key] = value
 
 
@@ -73,15 +74,18 @@ def to_the_end(start: Callable[[], None]) -> None:
     except (Exception, KeyboardInterrupt) as error:
         if Start.folder is None:
             raise
-        _summarise(Start.folder)
+        failed = _summarise(Start.folder)
         advice = f"\nTo go on, add {shlex.quote(_resume(Start.folder))} to the same command" * Start.resumable
         if isinstance(error, KeyboardInterrupt):
             raise KeyboardInterrupt(f"interrupted{advice}") from None
-        raise ValueError(f"the sweep stopped: {error}{advice}") from error
+        faults = f"\n{_failures(failed)}" if failed else ""
+        raise ValueError(f"the sweep stopped: {error}{faults}{advice}") from error
     if Start.folder is not None and (failed := _summarise(Start.folder)):
-        raise ValueError(
-            f"{len(failed)} of the runs failed. The first, in {failed[0].folder}: {failed[0].fault}"
-        )
+        raise ValueError(_failures(failed))
+
+
+def _failures(failed: Sequence[Outcome]) -> str:
+    return f"{len(failed)} of the runs failed. The first, in {failed[0].folder}: {failed[0].fault}"
 
 
 def _outliving_workers(start: Callable[[], None]) -> None:
@@ -125,9 +129,26 @@ def was_cut_short(folder: Path) -> bool:
     return any(own.fault == CUT_SHORT for own in _outcomes(folder))
 
 
-def value_in(folder: Path) -> float:
+def value_in(folder: Path) -> float | None:
     (own,) = _outcomes(folder)
-    return own.value if own.fault is None else math.nan
+    return own.value if own.fault is None else None
+
+
+def value_of_a_failure(settings: HydraConf) -> float | None:
+    """Hydra marks an Optuna trial as failed for None, and crashes on NaN.
+
+    It also crashes if a grid's last trial is so marked. A grid learns nothing, so it gets the worst value.
+    """
+    if not OmegaConf.select(settings.sweeper, "sampler._target_", default="").endswith("GridSampler"):
+        return None
+    # A run's settings are composed afresh, without what `Start` changed.
+    minimises = _typed("direction", settings) and "minimize" in str(settings.sweeper.direction)
+    return math.inf if minimises else -math.inf
+
+
+def _typed(key: str, settings: HydraConf) -> bool:
+    """Whether the command line sets this key of the sweeper."""
+    return any(word.partition("=")[0] == f"hydra.sweeper.{key}" for word in settings.overrides.hydra)
 
 
 def _outcomes(folder: Path | None) -> list[Outcome]:

@@ -45,6 +45,10 @@ class Environment(Named, ABC):
     def _begin(self, batch_size: int, rng: np.random.Generator, averaged: bool) -> Episodes:
         """averaged: pay each reward's expectation given the history, if that is known."""
 
+    def _may_end_after(self, steps: int) -> bool:
+        """Whether it may have an end of its own, such as a time limit, that a cut at this step would hide."""
+        return False
+
     def _to_stored(self) -> dict[str, Any]:
         """What it remembers between episodes. Ours draw on the generator that they are given."""
         return {}

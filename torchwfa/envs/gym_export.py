@@ -1,5 +1,6 @@
 """Our environments, for any library that speaks Gymnasium."""
 
+import warnings
 from typing import Any
 
 import gymnasium
@@ -43,6 +44,10 @@ class GymnasiumEnv(gymnasium.Env):
         return readings.astype(np.int64).flatten() if self._env.sensors else int(readings[0])
 
 
-def make(source: str, **options: Any) -> GymnasiumEnv:
+def make(source: str, render_mode: str | None = None, **options: Any) -> GymnasiumEnv:
     """The entry point of our registered ids. source: the public function that builds the environment."""
+    if render_mode is not None:  # no refusal, since some libraries ask every environment for pictures
+        warnings.warn(
+            f"this environment draws nothing, so render_mode={render_mode!r} is ignored", stacklevel=3
+        )
     return GymnasiumEnv(getattr(torchwfa, source)(**options))

@@ -88,6 +88,10 @@ class _Copies(Environment):
         self._seeded = len(seeds)
         return _Episodes(self, self._copies[:batch_size], seeds)
 
+    def _may_end_after(self, steps: int) -> bool:
+        limit = getattr(self._copies[0].spec, "max_episode_steps", None)
+        return limit is None or limit > steps
+
     def _to_stored(self) -> dict[str, Any]:
         generators = (getattr(env.np_random, "bit_generator", None) for env in self._copies[: self._seeded])
         states = [own.state if isinstance(own, np.random.PCG64) else None for own in generators]

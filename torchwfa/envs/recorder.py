@@ -45,6 +45,13 @@ class _Wave(NamedTuple):
         )
 
 
+class Earnings(NamedTuple):
+    returns: NDArray
+    """The discounted return of each episode that had its full time, up to the recorder's cut."""
+    totals: NDArray
+    """The summed rewards of each episode that the environment ended, if those are a fair sample."""
+
+
 class Recorder:
     """Every step taken in one environment, even those of a run that an error cut short."""
 
@@ -59,17 +66,46 @@ class Recorder:
 
     def run(self, policy: Policy, steps: int, gamma: float = 1.0) -> NDArray:
         """Take exactly this many steps. Gives the return of each episode that had its full time."""
-        returns, longest = [np.empty(0)], 0
+        return self._run_with_cuts(policy, steps, gamma).returns
+
+    def measure(self, policy: Policy, steps: int, gamma: float) -> Earnings:
+        """As `run`. Where the cut may hide how episodes end, half of the steps go to episodes with none."""
+        uncut_steps = steps // 2 if self._env._may_end_after(self._length) else 0
+        parts = (
+            self._run_with_cuts(policy, steps - uncut_steps, gamma),
+            self._run_uncut(policy, uncut_steps, gamma),
+        )
+        return Earnings(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _run_with_cuts(self, policy: Policy, steps: int, gamma: float) -> Earnings:
+        returns, totals, longest, cut = [np.empty(0)], [np.empty(0)], 0, False
         while steps:
             # So few side by side that the steps should not run out before they end.
             expected = min(self._length, 2 * longest or self._length)
             count = max(1, min(self._env._most_at_once, min(steps, _STEPS_AT_ONCE) // expected))
-            moments, finished = self._run_wave(policy, count, steps)
-            if finished:
+            moments = self._run_wave(policy, count, steps, self._length)
+            if (ended := not moments[-1].next_weight.any()) or len(moments) == self._length:
                 returns.append(discounted_returns(moments, gamma))
+                totals.append(discounted_returns(moments, 1.0))
+                cut |= not ended
             longest = max(longest, len(moments))
             steps -= len(self._waves[-1].action)
-        return np.concatenate(returns)
+        # Those that end before a cut are only the short ones.
+        return Earnings(np.concatenate(returns), np.empty(0) if cut else np.concatenate(totals))
+
+    def _run_uncut(self, policy: Policy, steps: int, gamma: float) -> Earnings:
+        returns, totals, longest, done = [np.empty(0)], [np.empty(0)], 1, 0
+        while steps:
+            # Their lengths are unknown at first, so no more run side by side than have already ended.
+            count = max(1, min(self._env._most_at_once, done, min(steps, _STEPS_AT_ONCE) // (2 * longest)))
+            moments = self._run_wave(policy, count, steps, steps)
+            if (ended := not moments[-1].next_weight.any()) or len(moments) >= self._length:
+                returns.append(discounted_returns(moments[: self._length], gamma))
+            if ended:
+                totals.append(discounted_returns(moments, 1.0))
+            longest, done = max(longest, len(moments)), done + count
+            steps -= len(self._waves[-1].action)
+        return Earnings(np.concatenate(returns), np.concatenate(totals))
 
     def trajectories(self) -> Trajectories:
         whole, env = _joined(self._waves), self._env
@@ -93,12 +129,12 @@ class Recorder:
         self._stored, self._rng.bit_generator.state = len(self._waves), stored[-1]["rng"]
         self._env._restore(stored[-1]["env"])
 
-    def _run_wave(self, policy: Policy, count: int, left: int) -> tuple[list[Moment], bool]:
-        """The steps, and whether every episode finished within those that are left."""
+    def _run_wave(self, policy: Policy, count: int, left: int, horizon: int) -> list[Moment]:
+        """Until every episode has ended or reached the horizon, or too few steps are left."""
         moments, probabilities = list[Moment](), []
         probability_of = getattr(policy, "probability", lambda state, action: np.ones(count))
         try:
-            for moment in rollout(self._env, policy, episodes=count, horizon=self._length, rng=self._rng):
+            for moment in rollout(self._env, policy, episodes=count, horizon=horizon, rng=self._rng):
                 probabilities.append(probability_of(moment.state, moment.action))
                 moments.append(moment._replace(state=None))
                 left -= int(moment.weight.sum())
@@ -107,7 +143,7 @@ class Recorder:
         finally:
             if moments:
                 self._waves.append(_Wave.of(moments, np.stack(probabilities, axis=1)))
-        return moments, len(moments) == self._length or not moments[-1].next_weight.any()
+        return moments
 
 
 def _joined(waves: Sequence[_Wave]) -> _Wave:

@@ -91,7 +91,9 @@ class Layout:
         if self.opens:
             rows[len(plans)], actions = line_of[graph.starts[columns]].tolist(), [*actions, 0]
         for line, action in enumerate(actions):
-            targets = rows[line] + [line] * self.ends if line in rows else ["-"] * len(self.observations)
+            # A node that is never reached stays put: pomdp-tools refuses "-" for a possible observation.
+            reached = rows.get(line, [])
+            targets = reached + [line] * (len(self.observations) - len(reached))
             yield f"{line} {action}  {' '.join(map(str, targets))}"
 
     def _lines(self, graph: Graph) -> tuple[NDArray, NDArray]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchwfa.kernels import underflow
 from torchwfa.kernels.native import scan
 from torchwfa.kernels.native.launch import launch
 from torchwfa.kernels.native.schedules import GROUP, Queues
@@ -33,7 +34,7 @@ def forward(
     slots, workers = time + 1 if keep else 0, _workers(batch, x.numel(), k)
     last, log_scale = B.new_empty(batch, wide), B.new_empty(batch, dtype=torch.float64)
     states, norms = _allocated(B, batch, slots, wide), B.new_empty(batch, slots)
-    launch(
+    underflow.status.underflowed = launch(
         scan.forward, workers, batch, time, _rows(beta), _matrices(B), _gains(gains),
         x, rows, lengths, last, log_scale, states if keep else None, norms, *_workspace(workers, B), k=wide,
     )  # fmt: skip

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchwfa.kernels import cpu
+from torchwfa.kernels import cpu, underflow
 from torchwfa.kernels.native import readout
 from torchwfa.kernels.native.launch import launch
 
@@ -11,7 +11,7 @@ _NO_GAINS = torch.empty(0, device="cpu")
 
 
 class Unsound(Exception):
-    """A symbol or a length is out of range, or a number is not finite."""
+    """A symbol or a length is out of range, or a number is not finite or underflows."""
 
 
 def slog(
@@ -23,8 +23,11 @@ def slog(
     # By torch, as on the general route, so that the same sums cancel to zero.
     scaled = torch.mv(last, tau)
     sign, log_abs = B.new_empty(batch), B.new_empty(batch)
-    if launch(readout.forward, 1, batch, scaled, log_scale, sign, log_abs):
+    tiny = torch.finfo(B.dtype).tiny
+    if launch(readout.forward, 1, *last.shape, last, tau, scaled, log_scale, sign, log_abs, tiny=tiny):
         raise Unsound
+    if underflow.status.underflowed:
+        underflow.nothing_lost(scaled[:, None], log_scale, beta, B, tau[:, None], x, lengths, True)
     return sign, log_abs, scaled, last, trail, norms
 
 

@@ -15,16 +15,20 @@ _ENTRIES_AT_ONCE = 2**16
 def guard(check: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """From `check(tensor, *details)`, a function that runs it and returns the tensor.
 
-    The check raises or returns a scalar zero, and must allow for extra leading dimensions.
+    The check raises or returns a scalar zero, and must allow for extra leading dimensions on every tensor.
     """
     checking = operator(check)
     torch.library.register_fake(checking, lambda tensor, *_: tensor.new_empty(()))
-    torch.library.register_vmap(
-        checking, lambda info, dims, tensor, *rest: (checking(in_front(info, dims[0], tensor), *rest), None)
-    )
+
+    @torch.library.register_vmap(checking)
+    def _(info: Any, dims: Sequence[Any], *arguments: Any) -> tuple[Tensor, None]:
+        pairs = zip(dims, arguments, strict=True)
+        return checking(*(in_front(info, d, a) if isinstance(a, Tensor) else a for d, a in pairs)), None
 
     def checked(tensor: Tensor, *details: Any) -> Tensor:
-        zero = (check if is_plain(tensor) else checking)(tensor.detach(), *details)
+        plain = is_plain(tensor, *(detail for detail in details if isinstance(detail, Tensor)))
+        detached = (detail.detach() if isinstance(detail, Tensor) else detail for detail in details)
+        zero = (check if plain else checking)(tensor.detach(), *detached)
         # A compiler drops an operator whose result is not used.
         return tensor + zero if torch.compiler.is_compiling() else tensor
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 from torchwfa.kernels import simd
+from torchwfa.kernels.code_cache import read_checked, write_checked
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -40,15 +42,15 @@ class _FilesByKey(IndexDataCacheFile):
     """numba numbers its files in an index, so two processes can give one number to different code."""
 
     def save(self, key: Any, data: Any) -> None:
-        self._save_data(self._name_of(key), data)
+        write_checked(self._path_of(key), self._dump(data))
 
     def load(self, key: Any) -> Any:
-        with contextlib.suppress(OSError, EOFError):
-            return self._load_data(self._name_of(key))
+        content = read_checked(self._path_of(key))
+        return None if content is None else pickle.loads(content)
 
-    def _name_of(self, key: Any) -> str:
+    def _path_of(self, key: Any) -> Path:
         digest = hashlib.sha256(repr((key, self._source_stamp)).encode()).hexdigest()
-        return f"{self._index_name.removesuffix('.nbi')}.{digest[:24]}.nbc"
+        return Path(self._cache_path, f"{self._index_name.removesuffix('.nbi')}.{digest[:24]}.nbc")
 
 
 @functools.cache

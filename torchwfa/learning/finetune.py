@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +11,12 @@ from typing import Any
 
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import Checkpoint, ModelSummary, ProgressBar
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch import nn
 
 from torchwfa.learning.datamodule import TrajectoryDataModule
 from torchwfa.learning.module import FineTuner
-from torchwfa.learning.plugins import LAST_EPOCH, EpochFile, EveryEpoch, KnownRanks
+from torchwfa.learning.plugins import LAST_EPOCH, CallersSigterm, EpochFile, EveryEpoch, KnownRanks
 from torchwfa.learning.progress import Progress
 from torchwfa.learning.settings import Settings
 from torchwfa.models.stochastic import StochasticWFA
@@ -42,8 +44,11 @@ def finetune(
             else:
                 trainer.validate(module, datamodule=datamodule, verbose=False)
             trainer.fit(module, datamodule=datamodule, ckpt_path=LAST_EPOCH if file.stored else None)
-        except SystemExit:
-            if trainer.interrupted:  # Lightning turns Ctrl-C into an exit, which is not a library's to make
+        except SIGTERMException:  # it came before `CallersSigterm` could act; Lightning's status would be 0
+            raise SystemExit(128 + signal.SIGTERM) from None
+        except SystemExit as stop:
+            # Lightning turns Ctrl-C into an exit, which is not a library's to make.
+            if isinstance(stop.__context__, KeyboardInterrupt):
                 raise KeyboardInterrupt from None
             raise
     return best.losses, best.epoch
@@ -72,7 +77,7 @@ def _trainer(settings: Settings, progress: Progress, best: pl.Callback, file: Ep
         num_nodes=ranks.size // ranks.per_node,
         plugins=[KnownRanks(ranks), file],
         max_epochs=settings.max_epochs,
-        callbacks=[best, *[EveryEpoch()] * saves, *theirs],
+        callbacks=[CallersSigterm(), best, *[EveryEpoch()] * saves, *theirs],
         logger=list(settings.loggers) or False,
         log_every_n_steps=5,
         default_root_dir=progress.folder,
@@ -102,7 +107,9 @@ class _KeepBest(pl.Callback):
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         pl_module.load_state_dict(self._weights)
         first, best = self.losses[0], self.losses[self.epoch]
-        log.info("Fine-tuned for %d batches: held-out loss %.4f → %.4f", trainer.global_step, first, best)
+        log.info(
+            "Fine-tuned for %d batches: held-out loss from %.4f to %.4f", trainer.global_step, first, best
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"epoch": self.epoch, "weights": self._weights, "losses": self.losses}

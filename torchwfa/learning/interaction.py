@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -18,7 +19,7 @@ from torchwfa.learning.rescue import rescue
 from torchwfa.learning.rounds import GrowingModel
 from torchwfa.learning.settings import Settings
 from torchwfa.planning.solve import make_agent
-from torchwfa.policies.agent import Agent, Round
+from torchwfa.policies.agent import Agent, Round, WholeEpisodes
 from torchwfa.policies.exploration import EpsilonGreedy, GoalDirected, Uniform
 from torchwfa.policies.loading import from_stored
 from torchwfa.policies.policy import Policy
@@ -31,6 +32,7 @@ _FEWEST_STEPS, _STEPS_FOR_EACH_ACTION = 200, 20
 _LAST_MEASURE, _MEASURED, _DIRECTED = 0.04, 0.3, 0.35
 _EPSILONS = (0.05, 0.15, 0.4)
 _CLEARLY_WORSE, _FEWEST_EPISODES = 2.5, 10  # standard errors, from at least this many
+_ROUNDING = 1e-9  # relative, as in math.isclose
 
 
 def learn(
@@ -54,7 +56,8 @@ def learn(
             it cannot be copied); or a POMDP or built-in environment, which is only simulated.
         steps: exactly how many to take, those that measure the agents included.
         rounds: how often to fit and plan; by default, chosen from `steps`.
-        episode_length: where to cut an episode short; by default 5 / (1 − gamma), and at least 100.
+        episode_length: where to cut an episode short; by default 5 / (1 − gamma), and at least 100. Some
+            that measure an agent in a Gymnasium environment are not cut: see `agent.curve[n].whole`.
         copies: how many Gymnasium environments to make, and step side by side.
         folder: where to keep the data and the best agent if the run is interrupted or the environment
             fails; by default, a new temporary folder. The exception's message names it.
@@ -106,7 +109,7 @@ class Interaction:
                 if number:
                     self._round(number, end - self.recorder.num_steps, final=number == len(self._ends))
                 else:
-                    self._record(0, 0, self._collect(self._uniform, end))
+                    self._measure(self._uniform, end, fitted_to=0, states=0)
                 if progress.folder:
                     progress.save(f"round-{number}", self._to_stored(number))
         except BaseException as error:
@@ -118,6 +121,7 @@ class Interaction:
             else:
                 error.add_note(kept)
             raise
+        _warn_if_worse_than_random(self._curve)
         return self._best()
 
     def _to_stored(self, number: int) -> Stored:
@@ -125,7 +129,7 @@ class Interaction:
             "recorder": self.recorder.to_stored(),
             "model": self._model.to_stored(),
             "agent": self._agents[number]._to_stored() if number else None,
-            "round": list(self._curve[number]),
+            "round": self._curve[number]._to_stored(),
             "rng": self._rng.bit_generator.state,
             "seconds": self._seconds,
         }
@@ -140,7 +144,7 @@ class Interaction:
             self.recorder.restore([own["recorder"] for own in rounds])
             self._model.restore(rounds[-1]["model"])
             self._agents = {number: from_stored(own["agent"]) for number, own in enumerate(rounds) if number}
-            self._curve = [Round(*own["round"]) for own in rounds]
+            self._curve = [Round._from_stored(own["round"]) for own in rounds]
             self._rng.bit_generator.state, self._seconds = rounds[-1]["rng"], rounds[-1]["seconds"]
         return len(rounds)
 
@@ -155,8 +159,7 @@ class Interaction:
             planning = settings.gamma, settings.planner, settings.planner_seconds, settings.seed
             agent = self._agents[number] = make_agent(model, *planning, visits=visits, effort=effort)
         measured = steps if final else round(_MEASURED * steps)
-        returns = self._collect(agent, measured)
-        self._record(data.num_steps, agent.num_states, returns)
+        self._measure(agent, measured, fitted_to=data.num_steps, states=agent.num_states)
         if not final:
             directed = round(_DIRECTED * steps)
             self._collect(
@@ -164,18 +167,25 @@ class Interaction:
             )
             self._collect(GoalDirected(agent, visits, self._rng), directed)
 
-    def _collect(self, policy: Policy, steps: int) -> NDArray:
+    def _collect(self, policy: Policy, steps: int) -> None:
         with self._timing("collect"):
-            return self.recorder.run(policy, steps, self._settings.gamma)
+            self.recorder.run(policy, steps)
 
-    def _record(self, steps: int, states: int, returns: NDArray) -> None:
+    def _measure(self, policy: Policy, steps: int, *, fitted_to: int, states: int) -> None:
+        """Add a point to the curve."""
+        with self._timing("collect"):
+            returns, totals = self.recorder.measure(policy, steps, self._settings.gamma)
         mean, stderr, shown = None, None, "too few episodes to measure"
         if len(returns) > 1:
-            mean, stderr = float(returns.mean()), float(returns.std(ddof=1) / math.sqrt(len(returns)))
+            mean, stderr = float(returns.mean()), _standard_error(returns)
             shown = f"return {mean:.4g} ± {stderr:.2g}"
-        who = f"Round {len(self._curve)}, {states} states from {steps:,} steps" if steps else "Random policy"
-        log.info("%s: %s", who, shown)
-        self._curve.append(Round(steps, states, len(returns), mean, stderr))
+        point = Round(fitted_to, states, len(returns), mean, stderr)
+        if len(totals):
+            point.whole = WholeEpisodes(len(totals), float(totals.mean()), _standard_error(totals))
+            shown += f"; undiscounted, {point.whole}"
+        who = f"Round {len(self._curve)}, {states} states from {fitted_to:,} steps"
+        log.info("%s: %s", who if fitted_to else "Random policy", shown)
+        self._curve.append(point)
 
     def _best(self) -> Agent:
         number = chosen_round(self._curve) if len(self._curve) > 1 else 1
@@ -201,17 +211,34 @@ def round_ends(steps: int, rounds: int | None, least: int, episode_length: int) 
 
 def chosen_round(curve: Sequence[Round]) -> int:
     """The last round, which had the most data, unless an earlier one clearly earned more."""
-    measured = {
-        n: (own.mean, own.stderr)
-        for n, own in enumerate(curve)
-        if n and own.episodes >= _FEWEST_EPISODES and own.mean is not None and own.stderr is not None
-    }
+    measured = [n for n, point in enumerate(curve) if n and point.episodes >= _FEWEST_EPISODES]
     return next(
         n
         for n in range(len(curve) - 1, 0, -1)
-        if n not in measured
-        or all(
-            mean - measured[n][0] <= _CLEARLY_WORSE * math.hypot(stderr, measured[n][1])
-            for mean, stderr in measured.values()
-        )
+        if n not in measured or not any(_clearly_worse(curve, n, than=other) for other in measured)
     )
+
+
+def _clearly_worse(curve: Sequence[Round], number: int, *, than: int) -> bool:
+    first, second = curve[number], curve[than]
+    if first.mean is None or first.stderr is None or second.mean is None or second.stderr is None:
+        return False
+    # Returns that never vary have no standard error, but still differ in how they were rounded.
+    rounding = _ROUNDING * max(abs(point.mean or 0) + (point.stderr or 0) for point in curve)
+    return second.mean - first.mean > _CLEARLY_WORSE * math.hypot(first.stderr, second.stderr) + rounding
+
+
+def _warn_if_worse_than_random(curve: Sequence[Round]) -> None:
+    # An agent with too few episodes of its own goes by the last that had some.
+    measured = [n for n in range(1, chosen_round(curve) + 1) if curve[n].mean is not None]
+    if measured and _clearly_worse(curve, number := measured[-1], than=0):
+        warnings.warn(
+            f"the agent does worse than acting at random: round {number} earned {curve[number].mean:.4g}, "
+            f"and the random policy {curve[0].mean:.4g}. Give it more steps; or this problem may need more "
+            "memory than a few hundred states hold",
+            stacklevel=4,
+        )
+
+
+def _standard_error(values: NDArray) -> float | None:
+    return float(values.std(ddof=1) / math.sqrt(len(values))) if len(values) > 1 else None

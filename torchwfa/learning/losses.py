@@ -45,11 +45,11 @@ def _returns_loss(
     q = beliefs @ (wfa.rewards() + gamma * (wfa.transitions() @ omega).T)
     q_t, mask = q[:, :-1].gather(2, action[..., None])[..., 0], strings.mask()
     with torch.no_grad():
-        r_t = wfa.reward_levels[action, level].to(q.dtype) + strings.residuals
+        r_t = wfa.reward_levels.to(q)[action, level] + strings.residuals
         v_next = q[:, 1:].mean(dim=2) * goes_on
         target = (q_t + retrace((r_t + gamma * v_next - q_t) * mask, strings.ratios, gamma))[mask]
         # The second term keeps rounding from passing for signal where returns hardly vary.
-        spread = target.double().std(correction=0).to(q.dtype) + 1e-3 * target.abs().mean() + 1e-30
+        spread = target.cpu().double().std(correction=0).to(q) + 1e-3 * target.abs().mean() + 1e-30
     return ((q_t[mask] - target) / spread).square().mean()
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+import pickle
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pytorch_lightning as pl
@@ -95,12 +97,23 @@ class FineTuner(pl.LightningModule):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *arguments: Any, **options: Any) -> FineTuner:
-        """As in Lightning. A file that is cut short, foreign or newer raises ValueError, saying which."""
+        """As in Lightning, but no source can run code unless `weights_only` is False.
+
+        A file that is cut short, foreign or newer raises ValueError, saying which.
+        """
+        call = inspect.signature(super().load_from_checkpoint).bind(checkpoint_path, *arguments, **options)
+        weights_only = call.arguments["weights_only"] = call.arguments.get("weights_only") is not False
         local = isinstance(checkpoint_path, str | os.PathLike) and Path(checkpoint_path).is_file()
-        if local and options.get("weights_only") is not False:
+        if local and weights_only:
             version = storage.read(checkpoint_path, "checkpoint").get("torchwfa_version")
             storage.check_version(str(checkpoint_path), "checkpoint", version)
-        return super().load_from_checkpoint(checkpoint_path, *arguments, **options)
+        try:
+            return super().load_from_checkpoint(*call.args, **call.kwargs)
+        except pickle.UnpicklingError as error:
+            raise ValueError(
+                f"{checkpoint_path} is damaged, or holds more than weights. If you trust it to run code, "
+                "pass weights_only=False"
+            ) from error
 
     @classmethod
     def _holding(
@@ -135,11 +148,22 @@ class FineTuner(pl.LightningModule):
             process, self.head.gamma, planner, seconds, seed, visits=self._visits, regularised=True
         )
 
+    def to(self, *arguments: Any, **options: Any) -> Self:
+        """`bf16-true` and `16-true` leave the weights in float32: halves would round Adam's steps away."""
+        if options.get("dtype") in (torch.bfloat16, torch.float16):
+            options["dtype"] = torch.float32
+        return super().to(*arguments, **options)
+
     def setup(self, stage: str) -> None:
         data = self._datamodule()
         levels = data._split.alphabet.reward_levels
-        if data._names != self._names or not levels.equal(self.wfa.reward_levels.cpu()):
+        if data._names != self._names or not levels.equal(self.wfa.reward_levels):
             raise ValueError("this data has other actions, observations or rewards than the automaton")
+
+    def on_before_batch_transfer(self, batch: Part, dataloader_idx: int) -> Part:
+        alphabet, strings = batch
+        # The losses read the automaton's own levels, and MPS would refuse these in float64.
+        return alphabet._replace(reward_levels=alphabet.reward_levels.float()), strings
 
     def training_step(self, batch: Part, _: int) -> Tensor:
         loss = self._losses(batch)["loss"]
@@ -155,7 +179,8 @@ class FineTuner(pl.LightningModule):
         torch.nn.utils.clip_grad_norm_(self.parameters(), _LARGEST_GRADIENT)
 
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.Adam(self.parameters(), self._learning_rate, betas=(0.9, 0.99), fused=True)
+        # Not fused: under mixed precision that would unscale the gradient only after it has been clipped.
+        optimizer = torch.optim.Adam(self.parameters(), self._learning_rate, betas=(0.9, 0.99))
         scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.4, patience=0, threshold=0)
         return {
             "optimizer": optimizer,

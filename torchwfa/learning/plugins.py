@@ -1,5 +1,7 @@
-"""What ties a Lightning Trainer to a run: its ranks, and its checkpoints."""
+"""What ties a Lightning Trainer to a run: its ranks, its checkpoints and its signals."""
 
+import signal
+import threading
 from typing import Any
 
 import pytorch_lightning as pl
@@ -67,3 +69,16 @@ class EveryEpoch(pl.Callback):
             trainer.fit_loop.restarting = False  # or Lightning takes the last epoch's batches for this one's
         elif trainer.current_epoch:
             trainer.save_checkpoint(LAST_EPOCH)
+
+
+class CallersSigterm(pl.Callback):
+    """SIGTERM does what it does in any other stage. Lightning would exit, where submitit waits to requeue."""
+
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if self._handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self._handler)
+
+    on_validation_start = on_train_start

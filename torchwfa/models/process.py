@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import torch
 from numpy.typing import NDArray
@@ -31,7 +32,7 @@ class ProcessWFA(WFA, ABC):
 
     Attributes:
         factor_sizes: how many values each factor of an observation takes.
-        reward_levels: [actions, levels], float64: the reward that each level stands for.
+        reward_levels: [actions, levels], float64 on the CPU: the reward that each level stands for.
         reward_offsets: [k, actions]: the part of the expected reward that levels are too coarse to hold.
     """
 
@@ -45,7 +46,10 @@ class ProcessWFA(WFA, ABC):
         k = check_count("num_states", num_states)
         check_cells("the transitions", *reward_levels.shape, k, k)
         check_cells("the emissions", len(factor_sizes), self.num_actions, k, max(factor_sizes))
-        self.register_buffer("reward_levels", reward_levels.double().clone())
+        # Not a buffer: `.to()` would round it to the weights' dtype, or fail on MPS, which has no float64.
+        self.reward_levels = reward_levels.cpu().double().clone()
+        self.register_state_dict_post_hook(_store_levels)
+        self.register_load_state_dict_pre_hook(_restore_levels)
         self.register_buffer("reward_offsets", torch.zeros(k, self.num_actions))
 
     @abstractmethod
@@ -81,7 +85,7 @@ class ProcessWFA(WFA, ABC):
     def rewards(self) -> Tensor:
         """R, [k, actions]."""
         probabilities = self.level_probabilities()
-        levels = self.reward_levels.to(probabilities.dtype)
+        levels = self.reward_levels.to(probabilities)
         return torch.einsum("asl,al->sa", probabilities, levels) + self.reward_offsets
 
     @property
@@ -104,3 +108,12 @@ class ProcessWFA(WFA, ABC):
     @property
     def num_states(self) -> int:
         return len(self.reward_offsets)
+
+
+def _store_levels(wfa: ProcessWFA, state: dict[str, Any], prefix: str, _: Any) -> None:
+    state[f"{prefix}reward_levels"] = wfa.reward_levels
+
+
+def _restore_levels(wfa: ProcessWFA, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    levels = state.pop(f"{prefix}reward_levels", wfa.reward_levels)
+    wfa.reward_levels = levels.cpu().double().clone()

@@ -13,7 +13,7 @@ from torch import Tensor
 from torchwfa import storage
 from torchwfa.automata.wfa import WFA
 from torchwfa.checks import check_cells, check_count, check_discount
-from torchwfa.data.names import Named, position
+from torchwfa.data.names import Named, counted, position
 from torchwfa.data.readings import Observation, indices_by_name, indices_of_raw
 from torchwfa.kernels.shapes import as_indices
 from torchwfa.models import stored
@@ -31,9 +31,20 @@ class Bounds(NamedTuple):
     upper: float
 
 
-class Round(NamedTuple):
-    """One point of a learning curve. The first is the uniform policy, with no steps and no states."""
+class WholeEpisodes(NamedTuple):
+    """What episodes earned, undiscounted, when they ran until the environment ended them."""
 
+    episodes: int
+    mean: float
+    stderr: float | None
+    """None for one episode."""
+
+    def __str__(self) -> str:
+        doubt = "" if self.stderr is None else f" ± {self.stderr:.2g}"
+        return f"{self.mean:.4g}{doubt} in {counted(self.episodes, 'whole episode')}"
+
+
+class _RoundFields(NamedTuple):
     steps: int
     """How many the round's agent was fitted to."""
     states: int
@@ -42,6 +53,28 @@ class Round(NamedTuple):
     mean: float | None
     """Their mean discounted return; None if they were fewer than two."""
     stderr: float | None
+
+
+class Round(_RoundFields):
+    """One point of a learning curve. The first is the uniform policy, with no steps and no states."""
+
+    # Outside the tuple, which programs unpack and compare as five values.
+    whole: WholeEpisodes | None = None
+    """None if no episode was seen to its end."""
+
+    def __repr__(self) -> str:
+        return (
+            super().__repr__() if self.whole is None else f"{super().__repr__()[:-1]}, whole={self.whole!r})"
+        )
+
+    def _to_stored(self) -> list[Any]:
+        return list(self) if self.whole is None else [*self, list(self.whole)]
+
+    @classmethod
+    def _from_stored(cls, stored: list[Any]) -> Round:
+        point, whole = cls(*stored[: len(cls._fields)]), stored[len(cls._fields) :]
+        point.whole = WholeEpisodes(*whole[0]) if whole else None
+        return point
 
 
 class Agent(Named):
@@ -170,7 +203,7 @@ class Agent(Named):
             "vector_actions": self._vector_actions,
             "forfeits": self._penalties,
             "bounds": self.bounds and list(self.bounds),
-            "curve": [list(point) for point in self.curve],
+            "curve": [point._to_stored() for point in self.curve],
             "estimate": self.estimate and self.estimate.to_stored(),
         }
 

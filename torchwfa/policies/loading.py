@@ -31,6 +31,6 @@ def from_stored(content: dict[str, Any]) -> Agent:
         else Agent(*parts, penalties)
     )
     agent.bounds = Bounds(*content["bounds"]) if content.get("bounds") else None
-    agent.curve = tuple(Round(*point) for point in content.get("curve", ()))
+    agent.curve = tuple(map(Round._from_stored, content.get("curve", ())))
     agent.estimate = Estimate.from_stored(content["estimate"]) if content.get("estimate") else None
     return agent

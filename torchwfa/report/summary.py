@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from torchwfa.policies.agent import WholeEpisodes
 from torchwfa.report.exports import FILES
 
 _BAR_WIDTH = 30
@@ -35,6 +36,8 @@ def worth_rows(metrics: dict[str, Any]) -> dict[str, str]:
         rows["Return"] = f"{metrics['return_mean']:.4g} ± {metrics['return_stderr']:.2g} (standard error)"
     if "random_return" in metrics:
         rows["Random policy"] = f"{metrics['random_return']:.4g}"
+    if "whole_episodes" in metrics:
+        rows["Undiscounted"] = str(WholeEpisodes(**metrics["whole_episodes"]))
     if (estimate := metrics.get("estimate")) and estimate["usable"]:
         rows["Estimate"] = f"{_interval(estimate)}, a 90% interval on the return from the log alone"
         if "return_mean" not in metrics:
@@ -61,8 +64,13 @@ def _curve(rounds: list[dict[str, Any]]) -> list[str]:
     if not (measured := [own for own in rounds if own["mean"] is not None]):
         return []
     low, high = (extreme(own["mean"] for own in measured) for extreme in (min, max))
-    return ["", f"{'Steps':>10}{'States':>8}{'Return':>11}"] + [
-        f"{own['steps']:>10,}{own['states'] or '':>8}{own['mean']:>11.4g} ± {own['stderr']:<8.2g}"
+    return ["", f"{'Steps':>10}{'States':>8}{'Undiscounted':>14}{'Return':>11}"] + [
+        f"{own['steps']:>10,}{own['states'] or '':>8}{_whole_mean(own):>14}"
+        + f"{own['mean']:>11.4g} ± {own['stderr']:<8.2g}"
         + "#" * round(_BAR_WIDTH * (own["mean"] - low) / (high - low or 1))
         for own in measured
     ]
+
+
+def _whole_mean(point: dict[str, Any]) -> str:
+    return f"{point['whole']['mean']:.4g}" if point.get("whole") else "-"

@@ -53,6 +53,8 @@ def _of_measurement(own: Interval, metrics: dict[str, Any], units: Units) -> Ver
     if (random := metrics.get("random_return")) is None:
         return Verdict("unsure", "The policy was measured, but has no baseline.", f"{detail}.")
     detail += f", where acting at random {units.verb} {units.amount(random)}."
+    if whole := metrics.get("whole_episodes"):
+        detail += f" Over a whole episode, undiscounted, it {units.verb} {units.amount(whole['mean'])}."
     # In rounds, the random policy's return is itself a measurement from few episodes.
     doubt = _NINETY_PERCENT * (metrics.get("curve", [{}])[0].get("stderr") or 0) + 1e-3 * abs(random)
     if own.low > random + doubt:
@@ -87,9 +89,9 @@ def curve_metrics(curve: Sequence[Round]) -> dict[str, Any]:
     """Every step of a user's environment counts against the budget, so these are all the measurements."""
     uniform, chosen = curve[0], curve[chosen_round(curve)]
     found = {"return_mean": chosen.mean, "return_stderr": chosen.stderr, "random_return": uniform.mean}
-    return {"curve": [own._asdict() for own in curve]} | {
-        name: own for name, own in found.items() if own is not None
-    }
+    points = [point._asdict() | {"whole": point.whole and point.whole._asdict()} for point in curve]
+    metrics = {"curve": points, **found, "whole_episodes": chosen.whole and chosen.whole._asdict()}
+    return {name: value for name, value in metrics.items() if value is not None}
 
 
 def evaluation_metrics(evaluation: Evaluation) -> dict[str, Any]:

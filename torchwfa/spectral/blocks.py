@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torchwfa import functional
+from torchwfa import functional, kernels
 from torchwfa.automata.wfa import WFA
 from torchwfa.data.words import Word, pad_strings
 from torchwfa.spectral.svd import full_svd
@@ -113,7 +113,8 @@ class Judge:
         """fitted: how many numbers the weights were fitted to, if these labels are among them."""
         beta, B, tau = map(torch.from_numpy, weights)
         # The loop, since the fused scan would be compiled afresh for many of the sizes tried.
-        f = functional.forward(beta, B, tau, *self._strings, backend="loop")
+        last, log_scale = kernels.scan(beta, B, *self._strings, every_step=False, backend="loop")
+        f = functional.times_exp(last @ tau, log_scale)  # `forward` would warn of a candidate that overflows
         return self._priced(float((f / self._scale - self._labels).square().mean()), weights.k, fitted)
 
     def perfect(self, k: int, fitted: float = math.inf) -> float:

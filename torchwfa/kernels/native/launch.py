@@ -23,6 +23,7 @@ from torchwfa.kernels.native.language import (
     Array,
     Value,
     Variable,
+    as_value,
     intrinsic,
     on_stack,
     repeat,
@@ -32,7 +33,7 @@ from torchwfa.kernels.native.language import (
 Kernel = Callable[..., Value | None]
 
 _FLOATS = {torch.float32: ir.FloatType(), torch.float64: ir.DoubleType()}
-_FLUSH_DENORMALS = 0x8040
+_FLUSH_DENORMALS, _UNDERFLOW_FLAG = 0x8040, 0x10  # bits of x86's MXCSR
 
 # Threads of our own would fight torch's, which spin for a while after each operation.
 _in_openmp_team = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
@@ -127,7 +128,16 @@ def _denormals_flushed() -> Iterator[None]:
         return
     callers, ours = on_stack(INT32, 1), on_stack(INT32, 1)
     intrinsic("x86.sse.stmxcsr", ir.VoidType(), callers.pointer)
-    ours[0] = Value(BUILDER.get().or_(callers[0].ir, INT32(_FLUSH_DENORMALS)))
+    ours[0] = callers[0] & ~_UNDERFLOW_FLAG | _FLUSH_DENORMALS
     intrinsic("x86.sse.ldmxcsr", ir.VoidType(), ours.pointer)
     yield
     intrinsic("x86.sse.ldmxcsr", ir.VoidType(), callers.pointer)
+
+
+def underflowed() -> Value:
+    """Whether this thread's arithmetic has, since the launch. On any processor but x86, it may have."""
+    if not machine.FEATURES.get("sse2"):
+        return as_value(1, ir.IntType(1))
+    flags = on_stack(INT32, 1)
+    intrinsic("x86.sse.stmxcsr", ir.VoidType(), flags.pointer)
+    return flags[0] & _UNDERFLOW_FLAG != 0

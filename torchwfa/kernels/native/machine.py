@@ -1,6 +1,5 @@
 """This processor: what it can do, and machine code for it, which is kept on disk for the next process."""
 
-import contextlib
 import ctypes
 import functools
 import hashlib
@@ -12,7 +11,7 @@ from pathlib import Path
 import llvmlite
 from llvmlite import binding, ir
 
-from torchwfa.storage import atomic_write
+from torchwfa.kernels.code_cache import read_checked, write_checked
 
 FEATURES = binding.get_host_cpu_features()
 REGISTER_BYTES = 64 if FEATURES.get("avx512f") else 32 if FEATURES.get("avx") else 16
@@ -60,13 +59,8 @@ def _cached(description: str, make: Callable[[], bytes]) -> bytes:
     """Beside the bytecode, which is trusted in the same way. Where that is read-only, nothing is kept."""
     key = _digest(_fingerprint() + description.encode())
     path = _CACHE / f"{key.hex()[:32]}.kernel"
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[: len(key)] == _digest(key + stored[len(key) :]):
-            return stored[len(key) :]
-    code = make()
-    with contextlib.suppress(OSError), atomic_write(path) as file:
-        file.write(_digest(key + code) + code)
+    if (code := read_checked(path)) is None:
+        write_checked(path, code := make())
     return code
 
 

@@ -28,13 +28,18 @@ def out_of_range(
 
 
 def forward(
-    _: Value, __: Value, batch: Value, scaled: Array, log_scale: Array, sign: Array, log_abs: Array
-) -> Value:
-    """From f = scaled · exp(log_scale). Returns whether it met NaN or infinity."""
+    _: Value, __: Value, batch: Value, k: Value, last: Array, tau: Array, scaled: Array, log_scale: Array,
+    sign: Array, log_abs: Array, *, tiny: float,
+) -> Value:  # fmt: skip
+    """From scaled = last · τ, and its log scale. Returns whether it met NaN, infinity or underflow."""
     faults = Variable(0)
     for b in loop(0, batch):
         factor = scaled[b].to(DOUBLE)
         faults.set(faults + ~(abs(factor + log_scale[b]) < math.inf))
+        with when(abs(factor) < tiny):
+            for j in loop(0, k):
+                term = (last[b, j] * tau[j]).to(DOUBLE)
+                faults.set(faults + ((last[b, j] != 0) & (tau[j] != 0) & (abs(term) < tiny)))
         sign[b] = where(factor > 0, 1, where(factor < 0, -1, as_value(0, DOUBLE)))
         log_abs[b] = abs(factor).log() + log_scale[b]
     return faults > 0

@@ -15,6 +15,7 @@ from torchwfa.kernels.native.language import (
     when,
     where,
 )
+from torchwfa.kernels.native.launch import underflowed
 from torchwfa.kernels.native.product import add_outer, multiply
 from torchwfa.kernels.native.schedules import GROUP, Member, Queues, Turns
 
@@ -27,7 +28,8 @@ def forward(
     beta: Array, B: Array, gains: Array | None, x: Array, rows: Array, lengths: Array,
     last: Array, log_scale: Array, states: Array | None, norms: Array, heads: Array | None, scratch: Array,
     *, k: int,
-) -> None:  # fmt: skip
+) -> Value:  # fmt: skip
+    """Returns whether anything underflowed."""
     order = Turns(B, k) if heads is None else Queues(heads[worker], scratch[worker], k)
     strings, clock, ends = (on_stack(INDEX, order.WAVE) for _ in range(3))
     pending = on_stack(DOUBLE, order.WAVE)  # the product of the norms whose logarithm is not yet taken
@@ -66,6 +68,7 @@ def forward(
                 for t in loop(ends[n] + 1, time + 1):
                     states[b, t].put(state, k)
                     norms[b, t] = 1
+    return underflowed()
 
 
 def tally(worker: Value, workers: Value, batch: Value, x: Array, lengths: Array, counts: Array) -> None:
