@@ -214,3 +214,14 @@ def test_a_transducer_with_named_labels_is_called_one(tmp_path):
     (tmp_path / "fst.txt").write_text("0 1 a b\n1\n")
     with pytest.raises(ValueError, match="transducer"):
         read_att(tmp_path / "fst.txt", symbols=["a", "b"])
+
+
+@pytest.mark.parametrize("text", ["0 0 2 0\n0 1 3 0 1.5\n1\n", "0 1 a b\n1\n", "0 1 1\n0 1 1 2 0.5\n1\n"])
+def test_a_transducer_is_called_one_whichever_arcs_have_weights(path, text):
+    with pytest.raises(ValueError, match="transducer"):
+        read(path, text)
+
+
+def test_whole_weights_that_may_be_output_labels_are_pointed_out(path):
+    with pytest.warns(UserWarning, match="transducer's output label"):
+        assert values(read(path, "0 1 1 2\n1\n"))[1] == pytest.approx(math.exp(-2))

@@ -1,5 +1,6 @@
 name: log
-path: ??? # a CSV, TSV or Parquet file with one row for each step, or a Minari dataset's folder
+path: ??? # a CSV, JSON Lines, Excel or Parquet file with one row for each step; a Parquet or Minari folder
+encoding: null # of a text file that is not UTF-8, such as cp1252
 
 # Your own column for each part, such as env.action=Decision. null: the column named like the key.
 action: null

@@ -94,7 +94,9 @@ def recorded(folder: Path, config: Config, arguments: Sequence[str]) -> Iterator
 
 
 def digest_of(data: Data) -> str:
-    own, digest = sample_of(data), hashlib.sha256(repr((data.num_steps, data._names.to_stored())).encode())
+    names = data._names.to_stored()
+    del names["lone_sensor"]  # runs of the first release lack it, and must still resume
+    own, digest = sample_of(data), hashlib.sha256(repr((data.num_steps, names)).encode())
     for array in (
         own.action,
         own.observation,

@@ -59,6 +59,7 @@ class Log(Env):
     bins: Any = None
     missing: Any = None
     sees_rewards: bool = False
+    encoding: str | None = None
 
 
 @dataclass

@@ -29,6 +29,8 @@ class Names(NamedTuple):
     """If so, the last sensor is the reward, binned. Callers give it apart from what is `shown`."""
     gaps: tuple[float, ...] = ()
     """Numbers that a binned sensor gives in place of a reading, such as -999."""
+    lone_sensor: str = ""
+    """What a log calls a plain observation, which stays plain in its shape."""
 
     @classmethod
     def checked(
@@ -39,6 +41,7 @@ class Names(NamedTuple):
         bins: Sequence[tuple[int, Sequence[float]]] = (),
         sees_rewards: bool = False,
         gaps: Sequence[float] = (),
+        lone_sensor: str = "",
     ) -> Names:
         check_count("the number of sensors", len(readings), most=MAX_SENSORS)
         if any(j not in range(len(readings)) or len(edges) + 1 != len(readings[j]) for j, edges in bins):
@@ -52,6 +55,7 @@ class Names(NamedTuple):
             tuple((j, checked_edges(edges)) for j, edges in bins),
             bool(sees_rewards),
             tuple(map(float, gaps)),
+            str(lone_sensor),
         )
 
     def seeing_rewards(self, bins: Bins) -> Names:
@@ -60,7 +64,7 @@ class Names(NamedTuple):
             raise ValueError(f"with sees_rewards, no sensor can be named reward, nor the only one {PLAIN}")
         readings, sensors = (*self.readings, bins.names), (*(self.sensors or [PLAIN]), "reward")
         edges = (*self.bins, (len(self.readings), bins.edges))
-        return self.checked(self.actions, readings, sensors, edges, True, self.gaps)
+        return self.checked(self.actions, readings, sensors, edges, True, self.gaps, self.lone_sensor)
 
     @property
     def shown(self) -> Names:
@@ -68,7 +72,13 @@ class Names(NamedTuple):
         if not self.sees_rewards:
             return self
         sensors = () if self.sensors[:-1] == (PLAIN,) else self.sensors[:-1]
-        return Names(self.actions, self.readings[:-1], sensors, self.bins[:-1], gaps=self.gaps)
+        return self._replace(
+            readings=self.readings[:-1], sensors=sensors, bins=self.bins[:-1], sees_rewards=False
+        )
+
+    def fits(self, other: Names) -> bool:
+        """Whether both number everything alike, whatever each calls a lone sensor."""
+        return self._replace(lone_sensor="") == other._replace(lone_sensor="")
 
     def with_reward(self, readings: NDArray, reward: NDArray | None) -> NDArray:
         """Those shown [n, sensors], and the bins of rewards [n] that are seen. None: before any action."""
@@ -95,6 +105,7 @@ class Names(NamedTuple):
             "bins": [[j, list(edges)] for j, edges in self.bins],
             "sees_rewards": self.sees_rewards,
             "gaps": list(self.gaps),
+            "lone_sensor": self.lone_sensor,
         }
 
     def index_of(self, sensor: int, reading: object) -> int:
@@ -123,12 +134,12 @@ class Named:
     @property
     def observations(self) -> tuple[Any, ...]:
         """The name of each observation, by index. With several sensors, a tuple of names for each."""
-        return self._names.shown.readings if self.sensors else self._names.readings[0]
+        return self._names.shown.readings if self._names.shown.sensors else self._names.readings[0]
 
     @property
     def sensors(self) -> tuple[str, ...]:
-        """The name of each factor of an observation; none, where observations are plain."""
-        return self._names.shown.sensors
+        """The name of each factor of an observation. A plain one has none, unless a log's option named it."""
+        return self._names.shown.sensors or tuple(filter(None, [self._names.lone_sensor]))
 
     @property
     def bins(self) -> dict[str, tuple[float, ...]]:

@@ -16,11 +16,13 @@ Observation = Reading | Sequence[Reading] | Mapping[str, Reading]
 
 def indices_by_name(names: Names, observation: Observation) -> list[int]:
     """One for each sensor; −1 for a reading that is missing or unknown."""
+    if isinstance(observation, Mapping) and observation.keys() == {names.lone_sensor}:
+        observation = observation[names.lone_sensor]
     indices = []
     for j, reading in enumerate(_by_sensor(names.sensors, observation)):
-        gap = as_number(reading) in names.gaps
+        gap = is_missing(reading) or as_number(reading) in names.gaps
         indices.append(-1 if gap else names.index_of(j, reading))
-        if indices[-1] < 0 and not gap and not is_missing(reading):
+        if indices[-1] < 0 and not gap:
             if j in dict(names.bins):
                 sensor = (names.sensors or [PLAIN])[j]
                 raise ValueError(f"{sensor} takes a finite number, or None if it is missing; got {reading!r}")

@@ -137,4 +137,6 @@ def _united(parts: Sequence[Names]) -> Names:
         for j, lists in enumerate(zip(*(names.readings for names in parts), strict=True))
     ]
     actions = sorted_names({name for names in parts for name in names.actions})
-    return Names.checked(actions, readings, first.sensors, first.bins, gaps=first.gaps)
+    return Names.checked(
+        actions, readings, first.sensors, first.bins, gaps=first.gaps, lone_sensor=first.lone_sensor
+    )

@@ -86,7 +86,7 @@ class _Translated:
         self._policy, self._names, self.sees_rewards = policy, named._names.shown, named.sees_rewards
         self._to_env = torch.from_numpy(positions(named.actions, env.actions))
         self._from_env = torch.from_numpy(positions(env.actions, named.actions))
-        self._columns = positions(named.sensors or [""], env.sensors or [""])
+        self._columns = positions(self._names.sensors or [""], env.sensors or [""])
         if (self._columns < 0).any():
             raise ValueError(
                 f"the agent's sensors are {list(named.sensors)}, but this one's are {list(env.sensors)}"

@@ -7,6 +7,7 @@ only start. Label 0 is epsilon, so symbol s has label s + 1.
 import math
 import re
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,7 @@ from torchwfa.storage import PathLike, atomic_write
 
 _SEMIRINGS = ("log", "real")
 _EPSILON = "<eps>"
+_PROJECT = "keep one side with fstproject"
 _MAX_LINES = 2**22
 _MAX_EPSILON_STATES = 2048
 _MAX_NAME = 1000
@@ -124,7 +126,10 @@ def read_att(
                 arcs.append((_label(fields[2:width], table), source, _whole_number("a state", fields[1])))
                 arc_weights.append(_weight(fields[width:], semiring))
             else:
-                raise ValueError(f"an arc has {width} or {width + 1} fields, but there are {len(fields)}")
+                hint = f", as in a transducer; {_PROJECT}" if len(fields) == 5 else ""
+                raise ValueError(
+                    f"an arc has {width} or {width + 1} fields, but there are {len(fields)}{hint}"
+                )
 
     largest = max(table.values() if table else (arc[0] for arc in arcs), default=0)
     if num_symbols is None and not largest:
@@ -170,9 +175,19 @@ def _without_epsilon(path: PathLike, weights: Weights, E: Tensor, sources: Tenso
 
 def _is_acceptor(path: PathLike, lines: Lines) -> bool:
     arcs = [fields for _, fields in lines if len(fields) > 2]
-    if not arcs or any(len(arc) == 3 or (len(arc) == 4 and arc[2] != arc[3]) for arc in arcs):
+    if not arcs or any(len(arc) == 3 for arc in arcs):
         return True
-    if any(len(arc) > 4 or not is_number(arc[3]) for arc in arcs):
+    if any(len(arc) > 4 or not (is_number(arc[2]) or _is_like_a_weight(arc[3])) for arc in arcs):
+        return False
+    if any(arc[2] != arc[3] for arc in arcs):
+        if all(arc[2].isdecimal() and arc[3].isdecimal() for arc in arcs):
+            warnings.warn(
+                f"{path}: each arc's fourth field is a whole number, and is read as its weight. If it is "
+                f"one, pass acceptor=True; if it is a transducer's output label, {_PROJECT}",
+                stacklevel=3,
+            )
+        return True
+    if not all(is_number(arc[3]) for arc in arcs):
         return False
     raise ValueError(
         f"{path}: each arc's fourth field repeats its label. Pass acceptor=False if that is an output label, "
@@ -180,10 +195,14 @@ def _is_acceptor(path: PathLike, lines: Lines) -> bool:
     )
 
 
+def _is_like_a_weight(text: str) -> bool:
+    return is_number(text.replace(",", ".")) or text.lower() in ("infinity", "inf")
+
+
 def _label(fields: list[str], table: dict[str, int] | None) -> int:
     name = fields[0]
     if name != fields[-1]:
-        raise ValueError("the two labels differ, so this is a transducer; keep one side with fstproject")
+        raise ValueError(f"the two labels differ, so this is a transducer; {_PROJECT}")
     if table is None:
         return _whole_number("a label", name, advice="; for names, pass symbols or symbol_table")
     if name not in table:
@@ -198,7 +217,7 @@ def _weight(fields: list[str], semiring: str) -> float:
     if semiring == "log" and text.lower() in ("infinity", "inf"):
         return 0.0
     if not is_number(text):
-        hint = "if it is a transducer's output label, keep one side with fstproject"
+        hint = f"if it is a transducer's output label, {_PROJECT}"
         hint = "write decimals with a point" if is_number(text.replace(",", ".")) else hint
         raise ValueError(f"expected a weight, but found {describe(text)}; {hint}")
     value = float(text)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from torchwfa.data.shelf import Shelf
 from torchwfa.data.stream import Key
-from torchwfa.formats.table import Table
+from torchwfa.formats.table import Table, joined
 from torchwfa.ranks import ALONE, Ranks
 
 PART_ROWS, MOST_BUCKETS = 200_000, 64
@@ -62,7 +62,7 @@ def _batched(frames: Iterable[pd.DataFrame], rows: int) -> Iterator[pd.DataFrame
     for frame in frames:
         waiting.append(frame)
         if (size := size + len(frame)) >= rows:
-            batch, waiting, size = pd.concat(waiting), [], 0
+            batch, waiting, size = joined(waiting), [], 0
             yield batch
     if size:
-        yield pd.concat(waiting)
+        yield joined(waiting)

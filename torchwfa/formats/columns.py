@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torchwfa.checks import MAX_SENSORS, check_count
-from torchwfa.formats.table import header_name
+from torchwfa.formats.headers import header_name
 
 Observed = str | Sequence[str] | Mapping[str, str] | None
 """One column, a column for each sensor, or a dict from each sensor's name to its column."""
@@ -18,6 +19,7 @@ OPTIONS = (*PARTS, "observation", "next_observation")
 _OBSERVATION = re.compile(r"(?:next_)?observation(?:_(.+)|[.\[]?(\d+)]?)?")
 _CLOCK = re.compile(r"(?:.+_)?(?:date|datetime|timestamp)|time|time_?step|day|week")
 _MOST_LISTED = 40
+_MOST_UNREAD = 256
 
 
 class Sensor(NamedTuple):
@@ -38,6 +40,12 @@ class Columns(NamedTuple):
     """A plain observation's is named ""."""
     clock: str | None
     """Where there is no step, an unused column whose name suggests that it gives the order."""
+    unread: tuple[str, ...]
+    """Other columns, which are looked at in case an option should have named them."""
+    lone_sensor: str
+    """What the user calls a plain observation, if anything."""
+    may_end: tuple[str, ...] = ()
+    """Those of the unread that could be marking where episodes end."""
 
     @classmethod
     def find(cls, source: str, names: list[str], options: dict[str, Any]) -> Columns:
@@ -72,7 +80,10 @@ class Columns(NamedTuple):
         unused = [name for name in free if not any(name in sensor for sensor in sensors.values())]
         _check_episodes_are_marked(source, parts, unused)
         clocks = [name for name in unused if _CLOCK.fullmatch(name) and names.count(name) == 1]
-        columns = cls(parts, sensors, clocks[0] if clocks and "step" not in parts else None)
+        clock = clocks[0] if clocks and "step" not in parts else None
+        unread = [name for name, uses in Counter(unused).items() if uses == 1 and name != clock]
+        del unread[_MOST_UNREAD // 2 : -_MOST_UNREAD // 2]  # counters come early, and flags late
+        columns = cls(parts, sensors, clock, tuple(unread), _lone_name(options) if "" in sensors else "")
         if twice := [name for name in columns.used if names.count(name) > 1]:
             raise ValueError(f"{source} has two columns named {twice[0]}; remove or rename one")
         return columns
@@ -87,6 +98,10 @@ class Columns(NamedTuple):
         return [*parts, *self.readings, *filter(None, [self.clock])]
 
     @property
+    def kept(self) -> list[str]:
+        return [*self.used, *self.unread]
+
+    @property
     def numeric(self) -> list[str]:
         return [self.parts[part] for part in ("reward", "cost", "step", "probability") if part in self.parts]
 
@@ -99,12 +114,28 @@ def asked_for(options: dict[str, Any]) -> list[tuple[str, str]]:
     return [(option, column) for option, given in options.items() for _, column in _by_sensor(given)]
 
 
+def expected_names(options: dict[str, Any]) -> set[str]:
+    """Those that a header is likely to hold."""
+    return {*OPTIONS, *(column for _, column in asked_for(options))}
+
+
+def _lone_name(options: dict[str, Any]) -> str:
+    for given in (options["observation"], options["next_observation"]):
+        for column in [] if given is None or isinstance(given, Mapping) else _listed(given):
+            return "" if header_name(column) in OPTIONS else str(column)
+    return ""
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if hasattr(given, "__iter__") and not isinstance(given, str) else [given]
+
+
 def _by_sensor(given: Any) -> list[tuple[str, str]]:
     if given is None:
         return []
     if isinstance(given, Mapping):
         return [(str(name), header_name(column)) for name, column in given.items()]
-    columns = list(given) if hasattr(given, "__iter__") and not isinstance(given, str) else [given]
+    columns = _listed(given)
     return [(str(column) if len(columns) > 1 else "", header_name(column)) for column in columns]
 
 
@@ -174,6 +205,7 @@ def _check_episodes_are_marked(source: str, parts: dict[str, str], unused: list[
     if "episode" not in parts and (others := sorted(set(unused))):
         warnings.warn(
             f"{source} is read as one long episode. If one of its other columns "
-            f"({', '.join(others[:_MOST_LISTED])}) labels the episodes, give it as the option episode",
+            f"({', '.join(others[:_MOST_LISTED])}) labels the episodes, give it as the option episode; "
+            "if one marks their ends, as terminated or truncated",
             stacklevel=5,
         )

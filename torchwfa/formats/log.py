@@ -31,8 +31,9 @@ def read_log(
     bins: Rules = None,
     missing: str | float | Sequence[str | float] | None = None,
     sees_rewards: bool = False,
+    encoding: str | None = None,
 ) -> Trajectories:
-    """Read a CSV, TSV or Parquet file, a folder of Parquet files, a DataFrame, or a Minari dataset.
+    """Read a CSV, JSON Lines, Excel or Parquet file, a folder of Parquet, a DataFrame, or a Minari dataset.
 
     Each option from `action` to `probability` names a column; by default, the one named like the option.
     A log needs an action, a reward or a cost, and an observation or a next_observation.
@@ -51,6 +52,7 @@ def read_log(
             "auto", or False to keep it as categories.
         missing: what stands for no reading, besides an empty cell, such as -999 or "?".
         sees_rewards: whether the agent will be told each reward before it chooses its next action.
+        encoding: that of a CSV or JSON Lines file, such as "cp1252", if it is not UTF-8.
     """
     check_flag("sees_rewards", sees_rewards)
     options = {
@@ -59,7 +61,7 @@ def read_log(
         "truncated": truncated, "probability": probability,
     }  # fmt: skip
     gaps = gaps_of(missing)
-    table, columns = open_log(path, options, gaps)
+    table, columns = open_log(path, options, gaps, encoding)
     if not len(table):
         raise ValueError(f"{table.source} is empty: it has a header, but no steps")
     steps = Steps.of(table, columns, rules_of(columns, bins), gaps)
@@ -78,7 +80,8 @@ def write_log(data: Trajectories, path: PathLike) -> None:
     after = data.observation.reshape(data.num_steps, -1)
     before = np.roll(after, 1, axis=0)
     before[starts] = data.first_observation.reshape(data.num_episodes, -1)
-    for j, (sensor, names) in enumerate(zip(data.sensors or [""], data._names.shown.readings, strict=True)):
+    shown = data._names.shown
+    for j, (sensor, names) in enumerate(zip(shown.sensors or [""], shown.readings, strict=True)):
         column, cells = f"observation_{sensor}" if sensor else "observation", _cells(names)
         columns |= {column: cells[before[:, j]], f"next_{column}": cells[after[:, j]]}
     columns["terminated"] = np.isin(np.arange(data.num_steps), ends[data.terminated] - 1).astype(np.int8)

@@ -65,6 +65,13 @@ def minari_frame(source: str, dataset: Any) -> tuple[pd.DataFrame, str | dict[st
                 parts[column].append(np.reshape(values, length))
     except Exception as error:
         raise ValueError(f"{source} is damaged or cut short: {error!r}") from error
+    read = sum(map(len, parts["step"])), len(parts["step"])
+    if read != (steps, dataset.total_episodes):
+        raise ValueError(
+            f"{source} should have {steps:,} steps in {dataset.total_episodes:,} episodes, but Minari gave "
+            f"{read[0]:,} in {read[1]:,}. It is damaged; or it is stored as Arrow or Parquet, from which "
+            "Minari loses rows of episodes over 32,767 steps: write it with data_format='hdf5'"
+        )
     frame = pd.DataFrame({column: np.concatenate(values) for column, values in parts.items()})
     return frame, sensors.get("", sensors)
 

@@ -1,6 +1,5 @@
 """Parquet files that hold one log between them, read a batch of rows at a time."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from torchwfa.formats.columns import Columns
+from torchwfa.formats.headers import header_name
 from torchwfa.formats.minari_dataset import minari_data
-from torchwfa.formats.table import Table, header_name
+from torchwfa.formats.parquet_folder import NEEDS_PYARROW, files_below
+from torchwfa.formats.table import Table
+from torchwfa.formats.unread import SUSPECT_ROWS, with_suspects
 
-SUFFIXES = (".parquet", ".pq", ".parq")
 _BATCH_ROWS, _BUFFER_BYTES = 65_536, 2**16
 
 
@@ -32,40 +33,45 @@ class ParquetFiles:
     def __init__(self, path: Path, options: dict[str, Any]) -> None:
         """options: those of `read_log` that name columns."""
         self._root, self.source = path, str(path)
-        self._paths = [path] if path.is_file() else _files_below(path)
+        self._paths = [path] if path.is_file() else files_below(path)
         if not self._paths:
-            raise ValueError(f"{path} holds no .parquet files, and is not a Minari dataset")
+            raise ValueError(f"{path} holds no Parquet files, and is not a Minari dataset")
         counts, found = [], dict[tuple[str, ...], Columns]()
+        bulky: set[str] = set()
         for own in self._paths:
             with opened(own) as file:
                 counts.append(file.metadata.num_rows)
+                bulky |= _bulky(file.schema_arrow)
                 names = (*map(header_name, file.schema_arrow.names), *self._partition(own, file))
             if names not in found:
                 found[names] = Columns.find(str(own), list(names), options)
-            self.columns = next(iter(found.values()))
-            if odd := set(found[names].used) ^ set(self.columns.used):
+            first = next(iter(found.values()))
+            if odd := set(found[names].used) ^ set(first.used):
                 raise ValueError(f"only one of {self._paths[0]} and {own} has a {min(odd)} column")
+        shared = set.intersection(*(set(each.unread) for each in found.values())) - bulky
+        self.columns = first._replace(unread=tuple(name for name in first.unread if name in shared))
         self._firsts = np.cumsum([0, *counts])
         self.num_rows = int(self._firsts[-1])
         if not self.num_rows:
             raise ValueError(f"{path} is empty: it has columns, but no steps")
+        self.columns = with_suspects(self.columns, self.table(next(self.frames(SUSPECT_ROWS))))
 
-    def frames(self) -> Iterator[pd.DataFrame]:
-        """The columns that are used. The index counts rows from the beginning of the first file."""
+    def frames(self, batch_rows: int = _BATCH_ROWS) -> Iterator[pd.DataFrame]:
+        """The columns that are kept. The index counts rows from the beginning of the first file."""
         for path, row in zip(self._paths, self._firsts.tolist(), strict=False):
             with opened(path) as file:
-                stored = [name for name in file.schema_arrow.names if header_name(name) in self.columns.used]
+                stored = [name for name in file.schema_arrow.names if header_name(name) in self.columns.kept]
                 constants = {
-                    n: own for n, own in self._partition(path, file).items() if n in self.columns.used
+                    n: own for n, own in self._partition(path, file).items() if n in self.columns.kept
                 }
-                for batch in file.iter_batches(_BATCH_ROWS, columns=stored, use_threads=False):
-                    frame = batch.to_pandas(ignore_metadata=True, use_threads=False)
+                for batch in file.iter_batches(batch_rows, columns=stored, use_threads=False):
+                    frame = as_frame(batch, ignore_metadata=True, use_threads=False)
                     frame.index = pd.RangeIndex(row, row := row + len(frame))
                     yield frame.rename(columns=header_name).assign(**constants)
 
     def table(self, frame: pd.DataFrame) -> Table:
         """Of some rows from `frames`. Its messages name the file, and the row within that."""
-        return Table(self.source, frame, locate=self._place)
+        return Table(self.source, frame, locate=self._place, unread=self.columns.unread)
 
     def _place(self, row: int) -> str:
         file = int(np.searchsorted(self._firsts, row, side="right")) - 1
@@ -80,19 +86,24 @@ class ParquetFiles:
         }
 
 
-def _files_below(folder: Path) -> list[Path]:
-    """Names that begin with a dot or an underscore are the writer's own notes, or its unfinished work."""
+def _bulky(schema: Any) -> set[str]:
+    """Columns of lists or bytes, such as images, which are not worth a look."""
+    from pyarrow import types
 
-    def by_value(path: Path) -> list[Any]:
-        return [int(text) if n % 2 else text for n, text in enumerate(re.split(r"(\d+)", path.as_posix()))]
+    tests = (types.is_nested, types.is_binary, types.is_large_binary, types.is_fixed_size_binary)
+    return {header_name(field.name) for field in schema if any(test(field.type) for test in tests)}
 
-    if not folder.is_dir():
-        raise ValueError(f"there is no file or folder {folder}")
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
-    return sorted(
-        (path for path in found if not any(name[0] in "._" for name in path.relative_to(folder).parts)),
-        key=by_value,
-    )
+
+def as_frame(rows: Any, **options: Any) -> pd.DataFrame:
+    """Of pyarrow's table or batch, whose whole numbers would become floats wherever there is a null."""
+    from pyarrow import types
+
+    nullable = {
+        column.type: pd.api.types.pandas_dtype(str(column.type).replace("u", "U").replace("int", "Int"))
+        for column in rows.columns
+        if column.null_count and types.is_integer(column.type)
+    }
+    return rows.to_pandas(types_mapper=nullable.get, **options)
 
 
 @contextmanager
@@ -104,7 +115,7 @@ def opened(path: Path) -> Iterator[Any]:
         with parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
             yield file
     except ImportError:
-        raise ValueError(f"reading {path} needs pyarrow: pip install 'torchwfa[parquet]'") from None
+        raise ValueError(NEEDS_PYARROW.format(path)) from None
     except Exception as error:  # a foreign file can fail in any way
         with path.open("rb") as file:
             ours = b"PAR1".startswith(file.read(4))

@@ -14,12 +14,18 @@ from torchwfa.data.bins import FEW_VALUES, Bins, Rule, bin_of
 from torchwfa.data.names import sorted_names
 from torchwfa.data.trajectories import MISSING
 from torchwfa.formats.columns import Sensor
-from torchwfa.formats.episodes import Episodes
-from torchwfa.formats.table import Table, is_written_number
+from torchwfa.formats.episodes import REGULAR, Episodes
+from torchwfa.formats.table import Table, is_written_number, nones_among_numbers
 
 _NEARLY_ALL, _ENOUGH_ROWS, _MOST_IN_A_SMALL_LOG = 0.98, 20, 100
+# Ids that are a little out of order go back by a few strides; an odometer, by many.
+_RESET_STRIDES = 10
 _WITH_A_UNIT = re.compile(r"[$€£]\s*[+−-]?[\d.,]+|[+−-]?[\d.,]+\s*\D{1,8}")
 _LEAVE_OUT = "name only the real readings in the option observation"
+
+
+class _Crowded(ValueError):
+    """A column has too many values to be categories."""
 
 
 class Readings(NamedTuple):
@@ -63,26 +69,54 @@ def read_sensor(
             "a measurement, or with False to keep it as categories"
         )
     if numbers is None:
-        codes, names = categories(table, sensor.columns, missing)
-        first, after = _aligned(table, sensor, episodes, codes, MISSING)
-        if _only_rises(np.where(after == MISSING, np.nan, after), episodes):
-            warnings.warn(
-                f"{subject} rises at every step, like a time. If it is one, {_LEAVE_OUT}", stacklevel=3
-            )
-        elif rule is not False and (doubt := _doubt_of_categories(names)):
-            warnings.warn(f"{subject} {doubt}", stacklevel=3)
-        return Readings(first, after, names, None)
+        try:
+            return _as_categories(table, sensor, episodes, missing, rule)
+        except _Crowded:
+            if rule is False or is_settled or not (numbers := _odometer(table, sensor, episodes, missing)):
+                raise
     first, after = _aligned(table, sensor, episodes, numbers, np.nan)
     if not named and ((rises := _only_rises(after, episodes)) or _only_rises(-after, episodes)):
         trend = "rises" if rises else "falls"
         fault = f"{subject} {trend} at every step, like an id or a time: {_LEAVE_OUT}, or name it in bins"
-        if len(np.unique(after)) > FEW_VALUES + 1:
+        if len(np.unique(after)) > FEW_VALUES + 1 and not _restarts(after, episodes):
             raise ValueError(fault)
         warnings.warn(fault, stacklevel=3)
     bins = bins or Bins.fit(np.concatenate([first, after]), rule)
     return Readings(
         bin_of(first, bins.edges), bin_of(after, bins.edges), bins.names, bins.edges, (first, after)
     )
+
+
+def _as_categories(
+    table: Table, sensor: Sensor, episodes: Episodes, missing: Collection[str], rule: Rule
+) -> Readings:
+    subject = f"{table.source}: the {sensor.columns[0]} column"
+    codes, names = categories(table, sensor.columns, missing)
+    first, after = _aligned(table, sensor, episodes, codes, MISSING)
+    if _only_rises(np.where(after == MISSING, np.nan, after), episodes):
+        warnings.warn(f"{subject} rises at every step, like a time. If it is one, {_LEAVE_OUT}", stacklevel=4)
+    elif rule is not False and (doubt := _doubt_of_categories(names)):
+        warnings.warn(f"{subject} {doubt}", stacklevel=4)
+    return Readings(first, after, names, None)
+
+
+def _odometer(
+    table: Table, sensor: Sensor, episodes: Episodes, missing: Collection[str]
+) -> list[NDArray] | None:
+    """Each column's whole numbers [rows], if they run one way and are reset, which no id is."""
+    try:
+        numbers = [table.numbers(column, missing) for column in sensor.columns]
+    except ValueError:
+        return None
+    after = _aligned(table, sensor, episodes, numbers, np.nan)[1]
+    seen = after[~np.isnan(after)]
+    restarts = _restarts(after, episodes) and len(np.unique(seen)) < len(seen)
+    for changes in (_changes(after, episodes), _changes(-after, episodes)):
+        if np.count_nonzero(changes >= 0) >= REGULAR * len(changes) > 0 and (
+            restarts or _is_reset(changes, strides=2)
+        ):
+            return numbers
+    return None
 
 
 def categories(
@@ -94,11 +128,13 @@ def categories(
     subject = f"{table.source}: the {columns[0]} column"
     crowded = f"{subject} has {len(distinct):,} values in {len(table):,} rows, like an id or a time"
     if len(distinct) > max(_MOST_IN_A_SMALL_LOG, len(table) / 2):
-        raise ValueError(
+        raise _Crowded(
             f"{crowded}: too many to learn from. Leave it out, or name it in bins if it is a measurement"
         )
     if len(distinct) > max(_ENOUGH_ROWS, 0.9 * len(table)):
         warnings.warn(f"{crowded}; little can be learned from it", stacklevel=4)
+    for column, (_, labels) in zip(columns, found, strict=True):
+        table.warn_of_lost_digits(column, labels)
     names = sorted_names(distinct)
     spellings = Counter(map(_loosely, names))
     if alike := [name for name in names if spellings[_loosely(name)] > 1]:
@@ -118,6 +154,9 @@ def _doubt_of_categories(names: Sequence[str]) -> str | None:
         return f"has {len(names):,} whole numbers, each taken as a category. {advice}"
     if len(names) > FEW_VALUES and sum(bool(_WITH_A_UNIT.fullmatch(word)) for word in words) > len(names) / 2:
         return f"has {len(names):,} values like {words[0]!r}, each taken as a category. Remove any unit"
+    if nones := nones_among_numbers(names):
+        advice = "If it stands for no reading, list it in the option missing"
+        return f"holds numbers, and also {nones[0]!r}, which is taken as one more value. {advice}"
     if words and len(words) < len(names) / 10:
         advice = "If that is a slip, mend it, or list it in the option missing"
         return f"holds numbers, but also {words[0]!r}, which is taken as one more category. {advice}"
@@ -146,6 +185,8 @@ def _few_reals(
     table: Table, columns: list[str], missing: Collection[str], labels: set[str]
 ) -> list[NDArray] | None:
     """Among so few labels, a word may be a reading like any other, and 1,2 may be a place on a grid."""
+    if nones_among_numbers(labels):
+        return None
     try:
         numbers = [table.numbers(column, missing) for column in columns]
     except ValueError as error:
@@ -191,11 +232,29 @@ def _aligned(
     return before[episodes.starts], after
 
 
+def _changes(after: NDArray, episodes: Episodes) -> NDArray:
+    """Those of readings [steps] from one step of an episode to the next, where both are known."""
+    changes = np.diff(after)
+    return changes[~episodes.ends[:-1] & ~np.isnan(changes)]
+
+
 def _only_rises(after: NDArray, episodes: Episodes) -> bool:
-    """Whether readings [steps] go up at nearly every step of an episode."""
-    changes = np.diff(after)[~episodes.ends[:-1]]
-    known = np.count_nonzero(~np.isnan(changes))
-    return bool(known >= _ENOUGH_ROWS and np.count_nonzero(changes > 0) >= _NEARLY_ALL * known)
+    """Whether readings [steps] go up at nearly every step of an episode, and are never reset."""
+    changes = _changes(after, episodes)
+    rises = len(changes) >= _ENOUGH_ROWS and np.count_nonzero(changes > 0) >= _NEARLY_ALL * len(changes)
+    return bool(rises) and not _is_reset(changes, _RESET_STRIDES)
+
+
+def _is_reset(changes: NDArray, strides: int) -> bool:
+    """Whether a reading that rises ever falls back by more than that many of its usual strides."""
+    return bool(-changes.min() > strides * max(np.median(changes), 0))
+
+
+def _restarts(after: NDArray, episodes: Episodes) -> bool:
+    """Whether readings [steps] run from near zero, or down to it, in most of several episodes."""
+    sizes, starts = np.abs(after), np.flatnonzero(episodes.starts)
+    spans = np.fmin.reduceat(sizes, starts) < np.fmax.reduceat(sizes, starts) / 2
+    return bool(np.count_nonzero(spans) > max(1, len(starts) / 2))
 
 
 def _loosely(name: str) -> str:

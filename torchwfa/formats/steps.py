@@ -14,10 +14,15 @@ from torchwfa.data.bins import Rules, rules_by_sensor
 from torchwfa.data.names import PLAIN, as_name, tidy
 from torchwfa.data.trajectories import MAX_REWARD, MISSING, Trajectories
 from torchwfa.formats.columns import Columns
-from torchwfa.formats.episodes import Episodes
+from torchwfa.formats.episodes import Episodes, episode_ranks
+from torchwfa.formats.extra_rows import drop_totals, padding
+from torchwfa.formats.headers import header_name
 from torchwfa.formats.sensors import Binning, Readings, categories, looks_continuous, read_sensor, settled
-from torchwfa.formats.table import Table, header_name
+from torchwfa.formats.table import Table
 from torchwfa.formats.tokens import is_number
+from torchwfa.formats.unread import warn_of_unread
+
+_NO_ACTION = "needs filling in; or remove the row, if it is a total, a note or padding"
 
 
 class Steps(NamedTuple):
@@ -34,20 +39,25 @@ class Steps(NamedTuple):
     sensors: list[str]
     readings: list[Readings]
     gaps: set[str]
+    lone_sensor: str
 
     @classmethod
     def of(cls, table: Table, columns: Columns, rules: Sequence[Binning], gaps: set[str]) -> Steps:
+        """Rows that are no steps are dropped from the table."""
         check_cells("the log's readings", len(table), len(columns.sensors))
+        drop_totals(table, columns)
+        episodes, over, cut_short = _episodes(table, columns)
+        warn_of_unread(table, columns, episodes, cut_short)
         actions, names = _actions(table, columns.parts["action"])
         rewards, probabilities = _rewards(table, columns), _probabilities(table, columns)
-        over, cut_short = (table.flags(columns.parts.get(flag)) for flag in ("terminated", "truncated"))
-        episodes = Episodes.of(table, columns, flagged := over | cut_short)
         readings = [
             read_sensor(table, sensor, episodes, gaps, rule)
             for sensor, rule in zip(columns.sensors.values(), rules, strict=True)
         ]
-        sensors = list(columns.sensors)
-        return cls(episodes, actions, names, rewards, probabilities, over, flagged, sensors, readings, gaps)
+        flagged, sensors, lone = over | cut_short, list(columns.sensors), columns.lone_sensor
+        return cls(
+            episodes, actions, names, rewards, probabilities, over, flagged, sensors, readings, gaps, lone
+        )
 
     def trajectories(self) -> Trajectories:
         (order, ends), plain = self.episodes, "" in self.sensors
@@ -66,7 +76,7 @@ class Steps(NamedTuple):
         )
         bins = tuple((j, own) for j, own in enumerate(edges) if own is not None)
         gaps = tuple(sorted(float(text) for text in self.gaps if is_number(text)))
-        data._names = data._names._replace(bins=bins, gaps=gaps)
+        data._names = data._names._replace(bins=bins, gaps=gaps, lone_sensor=self.lone_sensor)
         for sensor, numbers in zip(self.sensors, raw, strict=True):
             if numbers is not None:
                 data.first_raw[sensor or PLAIN], data.raw[sensor or PLAIN] = numbers
@@ -106,9 +116,24 @@ def warn_of_idle_bins(table: Table, columns: Columns, bins: Rules) -> None:
         )
 
 
+def _episodes(table: Table, columns: Columns) -> tuple[Episodes, NDArray, NDArray]:
+    """And whether each row [rows] is marked as terminated, and as truncated, once any padding is dropped."""
+    try:
+        over, cut_short = (table.flags(columns.parts.get(flag)) for flag in ("terminated", "truncated"))
+        labels = episode_ranks(table, columns)
+        episodes = Episodes.of(table, columns, over | cut_short, labels)
+    except ValueError:  # a note below the table fails here too, and is better told by its lack of an action
+        table.require(table.filled(columns.parts["action"]), _NO_ACTION, columns.parts["action"])
+        raise
+    if (padded := padding(table, episodes, over | cut_short, labels)).any():
+        table.keep(~padded)
+        return _episodes(table, columns)
+    return episodes, over, cut_short
+
+
 def _actions(table: Table, column: str) -> tuple[NDArray, list[str]]:
     (actions,), names = categories(table, [column])
-    table.require(actions != MISSING, "must name an action", column)
+    table.require(actions != MISSING, _NO_ACTION, column)
     if looks_continuous(names):
         raise ValueError(
             f"{table.source}: the {column} column holds real numbers, but actions are a few choices; "

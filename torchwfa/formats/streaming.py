@@ -16,7 +16,7 @@ from torchwfa.formats.buckets import Bucket, dealt, small
 from torchwfa.formats.columns import OPTIONS, Columns
 from torchwfa.formats.parquet import ParquetFiles
 from torchwfa.formats.steps import Steps, gaps_of, settled_rules
-from torchwfa.formats.table import Table
+from torchwfa.formats.table import Table, joined
 from torchwfa.ranks import ALONE, Ranks
 from torchwfa.storage import PathLike
 
@@ -44,6 +44,7 @@ def shared_stream(
     path: Path, ranks: Ranks, *, bins: Rules, missing: Any, sees_rewards: bool, **columns: Any
 ) -> TrajectoryStream:
     """Every rank scans the files, and then reads and keeps only its own episodes."""
+    columns.pop("encoding", None)  # Parquet's text is always UTF-8
     for name in columns:
         check_choice("each option for a column", name, OPTIONS)
     check_flag("sees_rewards", sees_rewards)
@@ -66,7 +67,7 @@ def _parts(
             yield frame
 
     buckets = dealt(Bucket((), files.num_rows, sampled()), episode, ranks)
-    rules = settled_rules(files.table(pd.concat(drawn)), columns, bins, gaps)
+    rules = settled_rules(files.table(joined(drawn)), columns, bins, gaps)
     drawn.clear()
     for bucket in small(buckets, episode, files.num_rows):
         unfinished: dict[str, Any] = {}

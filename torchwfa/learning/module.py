@@ -157,7 +157,7 @@ class FineTuner(pl.LightningModule):
     def setup(self, stage: str) -> None:
         data = self._datamodule()
         levels = data._split.alphabet.reward_levels
-        if data._names != self._names or not levels.equal(self.wfa.reward_levels):
+        if not data._names.fits(self._names) or not levels.equal(self.wfa.reward_levels):
             raise ValueError("this data has other actions, observations or rewards than the automaton")
 
     def on_before_batch_transfer(self, batch: Part, dataloader_idx: int) -> Part:

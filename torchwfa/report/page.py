@@ -45,7 +45,7 @@ def write_report(
     if data is not None:
         check_trajectories(data)
         data = data._seeing_rewards() if agent.sees_rewards else data
-        if data._names != agent._names:
+        if not data._names.fits(agent._names):
             raise ValueError(
                 "data has other actions, readings or bins than the agent; give what fit was given"
             )

@@ -77,7 +77,7 @@ def action_label(names: Names, action: int, most: int = 60) -> str:
 
 
 def sensor_label(names: Names, sensor: int) -> str:
-    return shortened(names.sensors[sensor]) if names.sensors else "reading"
+    return shortened(names.sensors[sensor]) if names.sensors else shortened(names.lone_sensor or "reading")
 
 
 def readings_text(names: Names, sensor: int, allowed: NDArray) -> str:
