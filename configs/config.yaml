@@ -10,6 +10,7 @@ defaults:
 seed: 0
 gamma: null # the environment's own discount, or 0.95 where it has none
 estimate: true # of the return, from the log alone
+shield: true # keep the policy from what the log never shows
 report: true # write report.html
 export: true # write the policy and the model for other programs, where that is quick
 resume: null # the folder of a run or a sweep that was cut short

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 import torch
 from oracles import cue_game, logged, random_pomdp, uniform_q, uniformly
+from torchwfa.evaluation.maximisation_bias import maximisation_bias
+from torchwfa.evaluation.model_based import occupancy_in
+from torchwfa.learning.estimate.auxiliary import ActionPrediction
 
 import torchwfa
 from torchwfa import POMDP, Trajectories, evaluate
 from torchwfa.data.encoding import encode
-from torchwfa.evaluation.maximisation_bias import maximisation_bias
-from torchwfa.evaluation.model_based import occupancy_in
 from torchwfa.learning.corpus import Corpus
-from torchwfa.learning.estimate.auxiliary import ActionPrediction
 from torchwfa.learning.likelihood import Likelihood
 from torchwfa.learning.splitting import perturbed
 from torchwfa.models.emissions.categorical import Categorical

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from torchwfa.formats.pomdp_file import read_pomdp as read_pomdp
     from torchwfa.formats.streaming import stream_log as stream_log
     from torchwfa.learning.datamodule import TrajectoryDataModule as TrajectoryDataModule
+    from torchwfa.learning.estimation import estimate as estimate
     from torchwfa.learning.interaction import learn as learn
     from torchwfa.learning.module import FineTuner as FineTuner
     from torchwfa.learning.pipeline import fit as fit
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from torchwfa.policies.estimate import Estimate as Estimate
     from torchwfa.policies.loading import load as load
     from torchwfa.policies.policy import Policy as Policy
+    from torchwfa.policies.rule import Rule as Rule
     from torchwfa.report.exports import export as export
     from torchwfa.report.page import write_report as write_report
     from torchwfa.spectral.labels import spectral_from_labels as spectral_from_labels
@@ -65,10 +67,12 @@ _HOMES = {
     "HankelSketch": "spectral.stream",
     "POMDP": "envs.pomdp",
     "Policy": "policies.policy",
+    "Rule": "policies.rule",
     "Simulator": "envs.simulator",
     "StochasticWFA": "models.stochastic",
     "Trajectories": "data.trajectories",
     "TrajectoryDataModule": "learning.datamodule",
+    "estimate": "learning.estimation",
     "evaluate": "evaluation.simulation",
     "export": "report.exports",
     "fit": "learning.pipeline",

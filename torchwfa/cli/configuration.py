@@ -1,6 +1,7 @@
 """From the configuration to the library's own terms."""
 
 import dataclasses
+import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,12 +18,16 @@ import torchwfa
 from torchwfa.checks import MAX_STEPS, check_choice, check_count
 from torchwfa.cli import schema
 from torchwfa.cli.schema import Config
+from torchwfa.data.stream import Data
 from torchwfa.envs.environment import Environment
 from torchwfa.envs.gym_import import MOST_COPIES, SimulatorError, made_by_id
 from torchwfa.evaluation.simulation import MAX_EPISODES
 from torchwfa.formats.tokens import read_text
 from torchwfa.learning.settings import ACCELERATORS, Settings
 from torchwfa.planning.distillation import MAX_PAIRS
+from torchwfa.ranks import ALONE, Ranks
+
+log = logging.getLogger(__name__)
 
 # An installed package holds its own copy; a checkout keeps them beside it.
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -96,6 +101,18 @@ def environment_of(env: schema.Env) -> Environment | None:
     return None
 
 
+def log_of(env: schema.Log, ranks: Ranks = ALONE) -> Data:
+    from torchwfa.formats.parquet import holds_parquet  # these import pandas
+    from torchwfa.formats.streaming import shared_stream
+
+    options = dataclasses.asdict(env)
+    path, _ = Path(options.pop("path")), options.pop("name")
+    if ranks.led(partial(holds_parquet, path)):
+        log.info("Reading %s", path)
+        return shared_stream(path, ranks, **options)
+    return ranks.led(partial(torchwfa.read_log, path, **options))
+
+
 def rounds_of(config: Config) -> int | None:
     """None, to choose them from the steps."""
     given = config.data.rounds
@@ -127,6 +144,7 @@ def settings_of(config: Config, env: Environment | None = None) -> Settings:
         planner=config.planner.name,
         planner_seconds=config.planner.seconds,
         estimate=config.estimate,
+        shield=config.shield,
     )
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,15 @@ def run_on_saved(words: list[str]) -> None:
             "--json", action="store_true", help="print the action and the model's value as JSON"
         )
     elif words[0] == "evaluate":
-        parser.description = "Simulate the agent. With no env, print the estimate that is stored with it."
+        parser.description = (
+            "Simulate the agent; or with env=log, judge it on that log. With no env, print the estimate that "
+            "is stored with it."
+        )
         parser.add_argument(
             "settings", nargs="*", metavar="KEY=VALUE", help="env and its keys, evaluation.episodes, seed"
+        )
+        parser.add_argument(
+            "--against", metavar="RULE", help="on a log, a baseline such as 'repair if heat > 70 else run'"
         )
         parser.add_argument("--json", action="store_true", help="print the figures as in metrics.json")
     else:
@@ -57,15 +64,22 @@ def _evaluate(agent: Agent, arguments: argparse.Namespace) -> None:
 
     if not arguments.settings and agent.estimate is None:
         raise ValueError("this agent holds no estimate; name a simulator, such as env=pomdp env.path=FILE")
-    metrics = judged(_simulated(agent, arguments.settings) if arguments.settings else {}, agent)
+    if arguments.against is not None and "env=log" not in arguments.settings:
+        raise ValueError("--against needs a log to judge both on: add env=log env.path=FILE")
+    measured = _judge(agent, arguments.settings, arguments.against) if arguments.settings else {}
+    for text in agent.estimate.warnings if agent.estimate and not measured else ():
+        warnings.warn(text, stacklevel=1)
+    metrics = judged(measured, agent)
     print(json.dumps(metrics, indent=2) if arguments.json else headed(metrics, worth_rows(metrics)))
 
 
-def _simulated(agent: Agent, settings: list[str]) -> dict[str, Any]:
+def _judge(agent: Agent, settings: list[str], against: str | None) -> dict[str, Any]:
+    """What a simulator measures. A log measures nothing, but gives the agent a new estimate."""
     from hydra import compose, initialize_config_dir
 
-    from torchwfa.cli import configuration
-    from torchwfa.evaluation.simulation import evaluate
+    import torchwfa
+    from torchwfa.cli import configuration, schema
+    from torchwfa.cli.rules import parsed_rule
     from torchwfa.report.verdict import evaluation_metrics
 
     keys = [setting.partition("=")[0].lstrip("+") for setting in settings]
@@ -75,16 +89,17 @@ def _simulated(agent: Agent, settings: list[str]) -> dict[str, Any]:
         raise ValueError("name the simulator, such as env=tiger, or env=pomdp env.path=model.pomdp")
     with configuration.faults_as_value_errors():
         with initialize_config_dir(str(configuration.CONFIGS), version_base="1.3"):
-            cfg = compose("config", settings)
-        if cfg.env.name == "log":
-            raise ValueError(
-                "a log cannot be simulated; with no env, evaluate prints the estimate from the agent's log"
+            config = configuration.checked(compose("config", settings))
+        if isinstance(config.env, schema.Log):
+            rule = None if against is None else parsed_rule(against)
+            agent.estimate = torchwfa.estimate(
+                agent, configuration.log_of(config.env), against=rule, seed=config.seed
             )
-        config = configuration.checked(cfg)
+            return {}
         env = configuration.environment_of(config.env) or configuration.gymnasium_maker(config.env)
         episodes = configuration.whole(config.evaluation.episodes)
         # The seed of a run's own evaluation, so that the two agree.
-        result = evaluate(agent, env, episodes=episodes, seed=config.seed + 1)
+        result = torchwfa.evaluate(agent, env, episodes=episodes, seed=config.seed + 1)
         return evaluation_metrics(result) | {"gamma": agent.gamma}
 
 

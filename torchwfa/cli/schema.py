@@ -124,6 +124,7 @@ class Config:
     seed: int = 0
     gamma: float | None = None
     estimate: bool = True
+    shield: bool = True
     report: bool = True
     export: bool = True
     resume: str | None = None

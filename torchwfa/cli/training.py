@@ -1,6 +1,5 @@
 """One run of learning, from its configuration to its folder."""
 
-import dataclasses
 import logging
 import time
 import warnings
@@ -24,8 +23,6 @@ from torchwfa.envs.environment import Environment
 from torchwfa.envs.gym_import import opened
 from torchwfa.evaluation.simulation import horizon
 from torchwfa.formats.log import write_log
-from torchwfa.formats.parquet import holds_parquet
-from torchwfa.formats.streaming import shared_stream
 from torchwfa.learning.interaction import Interaction
 from torchwfa.learning.progress import Progress
 from torchwfa.learning.settings import Settings
@@ -117,12 +114,7 @@ def _data(config: Config, env: Environment | None, ranks: Ranks) -> Data:
         return ranks.led(
             partial(torchwfa.sample, env, whole(config.data.steps), episode_length=length, seed=config.seed)  # type: ignore[arg-type]
         )
-    options = dataclasses.asdict(config.env)
-    path, _ = Path(options.pop("path")), options.pop("name")
-    if ranks.led(partial(holds_parquet, path)):
-        log.info("Reading %s", path)
-        return shared_stream(path, ranks, **options)
-    return ranks.led(partial(torchwfa.read_log, path, **options))
+    return configuration.log_of(config.env, ranks)
 
 
 def _worth(config: Config, agent: Agent, data: Trajectories, env: Environment | None) -> Metrics:

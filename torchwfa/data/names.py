@@ -76,6 +76,10 @@ class Names(NamedTuple):
             readings=self.readings[:-1], sensors=sensors, bins=self.bins[:-1], sees_rewards=False
         )
 
+    def key_of(self, sensor: int) -> str:
+        """A sensor's key in `bins` and in a log's raw readings."""
+        return (self.sensors or [PLAIN])[sensor]
+
     def fits(self, other: Names) -> bool:
         """Whether both number everything alike, whatever each calls a lone sensor."""
         return self._replace(lone_sensor="") == other._replace(lone_sensor="")
@@ -147,7 +151,7 @@ class Named:
 
         Where observations are plain, the key is "observation". A visible reward is binned too, as "reward".
         """
-        return {(self._names.sensors or [PLAIN])[j]: edges for j, edges in self._names.bins}
+        return {self._names.key_of(j): edges for j, edges in self._names.bins}
 
     @property
     def sees_rewards(self) -> bool:

@@ -1,11 +1,12 @@
 """Trajectories made from other trajectories."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from torchwfa.data.bins import Bins, bin_of
 from torchwfa.data.trajectories import Trajectories
 
 _BY_STEP = ("action", "observation", "reward", "probability")
@@ -40,3 +41,16 @@ def concatenated(parts: Sequence[Trajectories]) -> Trajectories:
         sensor: np.concatenate([part.first_raw[sensor] for part in parts]) for sensor in whole.raw
     }
     return whole
+
+
+def rebinned(data: Trajectories, more: Mapping[int, NDArray]) -> Trajectories:
+    """With more inner edges for some of the sensors that have raw readings."""
+    finer, names = copy.copy(data), data._names
+    readings, edges = list(names.readings), dict(names.bins)
+    finer.observation, finer.first_observation = data.observation.copy(), data.first_observation.copy()
+    for sensor, extra in more.items():
+        edges[sensor], readings[sensor] = Bins.between(np.union1d(edges[sensor], extra).tolist())
+        for indices, raw in ((finer.observation, data.raw), (finer.first_observation, data.first_raw)):
+            indices.reshape(len(indices), -1)[:, sensor] = bin_of(raw[names.key_of(sensor)], edges[sensor])
+    finer._names = names._replace(readings=tuple(readings), bins=tuple(edges.items()))
+    return finer

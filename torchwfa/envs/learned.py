@@ -9,15 +9,33 @@ from torchwfa.models.model import OPENING, Model
 
 
 class Learned(Environment):
-    """It pays expected rewards. An episode does not end by lot, but goes on with less weight."""
+    """It pays expected rewards. An episode does not end by lot, but goes on with less weight.
+
+    Several models with the same names share a batch equally, in their order.
+    """
 
     discount = None
 
-    def __init__(self, model: Model) -> None:
-        self._model, self._names = model, model.names
+    def __init__(self, *models: Model) -> None:
+        self._models, self._names = models, models[0].names
 
     def _begin(self, batch_size: int, rng: np.random.Generator, averaged: bool) -> Episodes:
-        return _Episodes(self._model, batch_size, rng)
+        parts = [_Episodes(model, batch_size // len(self._models), rng) for model in self._models]
+        return _SideBySide(parts) if len(parts) > 1 else parts[0]
+
+
+class _SideBySide(Episodes):
+    def __init__(self, parts: list["_Episodes"]) -> None:
+        self._parts = parts
+        self.first, self.hidden = self._joined("first"), self._joined("hidden")
+
+    def step(self, action: NDArray) -> Step:
+        steps = list(map(_Episodes.step, self._parts, action.reshape(len(self._parts), -1)))
+        self.hidden, self.survival = self._joined("hidden"), self._joined("survival")
+        return Step(*map(np.concatenate, zip(*steps, strict=True)))
+
+    def _joined(self, name: str) -> NDArray:
+        return np.concatenate([getattr(part, name) for part in self._parts])
 
 
 class _Episodes(Episodes):

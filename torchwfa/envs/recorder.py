@@ -16,6 +16,7 @@ from torchwfa.policies.exploration import Uniform
 from torchwfa.policies.policy import Policy
 
 _STEPS_AT_ONCE = 1_000_000
+_LONGEST_WHOLE = 2000
 
 
 class _Wave(NamedTuple):
@@ -69,12 +70,10 @@ class Recorder:
         return self._run_with_cuts(policy, steps, gamma).returns
 
     def measure(self, policy: Policy, steps: int, gamma: float) -> Earnings:
-        """As `run`. Where the cut may hide how episodes end, half of the steps go to episodes with none."""
-        uncut_steps = steps // 2 if self._env._may_end_after(self._length) else 0
-        parts = (
-            self._run_with_cuts(policy, steps - uncut_steps, gamma),
-            self._run_uncut(policy, uncut_steps, gamma),
-        )
+        """As `run`. Where the cut may hide how episodes end, up to half go to episodes with none."""
+        stop = self.num_steps + steps
+        uncut = self._run_uncut(policy, steps // 2 * self._env._may_end_after(self._length), gamma)
+        parts = self._run_with_cuts(policy, stop - self.num_steps, gamma), uncut
         return Earnings(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _run_with_cuts(self, policy: Policy, steps: int, gamma: float) -> Earnings:
@@ -95,10 +94,11 @@ class Recorder:
 
     def _run_uncut(self, policy: Policy, steps: int, gamma: float) -> Earnings:
         returns, totals, longest, done = [np.empty(0)], [np.empty(0)], 1, 0
-        while steps:
+        # An environment that has once gone on for so long is taken to have no end.
+        while steps and all(wave.lengths.max() < _LONGEST_WHOLE for wave in self._waves):
             # Their lengths are unknown at first, so no more run side by side than have already ended.
             count = max(1, min(self._env._most_at_once, done, min(steps, _STEPS_AT_ONCE) // (2 * longest)))
-            moments = self._run_wave(policy, count, steps, steps)
+            moments = self._run_wave(policy, count, steps, min(steps, _LONGEST_WHOLE))
             if (ended := not moments[-1].next_weight.any()) or len(moments) >= self._length:
                 returns.append(discounted_returns(moments[: self._length], gamma))
             if ended:

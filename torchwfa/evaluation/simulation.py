@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchwfa.checks import check_count, check_discount
-from torchwfa.data.names import Named, Renumbering, positions
-from torchwfa.envs.environment import Environment
+from torchwfa.data.names import Named, Names, Renumbering, positions
+from torchwfa.envs.environment import Environment, checked_actions
 from torchwfa.envs.gym_import import Source, opened
 from torchwfa.envs.pomdp import POMDP
 from torchwfa.envs.rollout import discounted_returns, rollout
 from torchwfa.planning.greedy import uniform_q
 from torchwfa.policies.exploration import Uniform
-from torchwfa.policies.policy import Policy
+from torchwfa.policies.policy import Policy, check_policy
+from torchwfa.policies.rule import Rule
 
 # Episodes run until this share of the discounted weight is left.
 _TAIL = 1e-4
@@ -42,15 +43,16 @@ def evaluate(
     environment's. Where the model is known and rewards are hidden, each step is credited with its expected
     reward given the history, which has the same mean and far less noise.
     """
-    if not isinstance(agent, Policy):
-        raise ValueError(f"agent must be an Agent, or have reset, act and update; got {type(agent).__name__}")
+    check_policy("agent", agent)
     check_count("episodes", episodes, least=2, most=MAX_EPISODES)
     rng = np.random.default_rng(check_count("seed", seed, least=0))
     with opened(env) as world:
         offered = gamma, getattr(agent, "gamma", None), world.discount
         if (gamma := next((value for value in offered if value is not None), None)) is None:
             raise ValueError("neither this policy nor the environment gives a discount; pass gamma")
-        policy = _Translated(agent, agent, world) if isinstance(agent, Named) else agent
+        policy = agent.on(world) if isinstance(agent, Rule) else agent
+        if isinstance(agent, Named):
+            policy = Translated(agent, agent._names, world._names, "environment")
         returns = simulated_returns(world, policy, episodes, gamma, rng)
         if isinstance(world, POMDP):
             random = uniform_q(world._operators, gamma).mean(axis=0) @ world.start
@@ -77,29 +79,34 @@ def horizon(gamma: float) -> int:
     return check_count(f"the episode length needed to evaluate at gamma={gamma}", steps, most=MAX_HORIZON)
 
 
-class _Translated:
-    """A policy with names of its own, in an environment that may number things otherwise."""
+class Translated:
+    """A policy with names of its own, in an environment or a log that may number things otherwise."""
 
-    def __init__(self, policy: Policy, named: Named, env: Environment) -> None:
-        if unknown := set(named.actions) - set(env.actions):
-            raise ValueError(f"the agent has an action {min(unknown)!r} that this environment lacks")
-        self._policy, self._names, self.sees_rewards = policy, named._names.shown, named.sees_rewards
-        self._to_env = torch.from_numpy(positions(named.actions, env.actions))
-        self._from_env = torch.from_numpy(positions(env.actions, named.actions))
-        self._columns = positions(self._names.sensors or [""], env.sensors or [""])
+    def __init__(self, policy: Policy, names: Names, world: Names, kind: str) -> None:
+        self._policy, self._names = policy, names.shown
+        self.sees_rewards, sensors = getattr(policy, "sees_rewards", False), names.shown.sensors
+        if unknown := set(names.actions) - set(world.actions):
+            raise ValueError(f"the agent has an action {min(unknown)!r} that this {kind} lacks")
+        self._to_env = torch.from_numpy(positions(names.actions, world.actions))
+        self._from_env = torch.from_numpy(positions(world.actions, names.actions))
+        # A lone sensor goes by its name among several, and needs none beside another lone one.
+        wanted, offered = (each.sensors or [each.lone_sensor] for each in (self._names, world))
+        self._columns = positions(wanted, offered) if sensors or world.sensors else np.array([0])
         if (self._columns < 0).any():
             raise ValueError(
-                f"the agent's sensors are {list(named.sensors)}, but this one's are {list(env.sensors)}"
+                f"the agent's sensors are {list(wanted)}, but this {kind}'s are {list(offered)}: it lacks "
+                f"{wanted[int(self._columns.argmin())] or 'a plain observation'}"
             )
-        self._renumber = Renumbering([env._names.readings[j] for j in self._columns], self._names)
+        self._renumber = Renumbering([world.readings[j] for j in self._columns], self._names)
         if all((table < 0).all() for table in self._renumber.tables):
-            raise ValueError("the agent and this environment have no observation's name in common")
+            raise ValueError(f"the agent and this {kind} have no observation's name in common")
 
     def reset(self, batch_size: int, observation: Tensor | None = None) -> Any:
         return self._policy.reset(batch_size, None if observation is None else self._seen(observation))
 
     def act(self, state: Any) -> Tensor:
-        return self._to_env[self._policy.act(state)]
+        action = self._policy.act(state)
+        return self._to_env[checked_actions(action, len(action), len(self._to_env))]
 
     def update(self, state: Any, action: Tensor, observation: Tensor, reward: Tensor | None = None) -> Any:
         return self._policy.update(state, self._from_env[action], self._seen(observation), reward)

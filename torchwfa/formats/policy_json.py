@@ -31,7 +31,7 @@ def tracker_json(rollouts: Rollouts, most: int) -> str:
     rows = len(rollouts.vectors) + (len(model.transitions) + 1) * (model.num_states + columns)
     check_cells("the file", rows, model.num_states, limit=most)
     plans = zip(rollouts.vector_actions.tolist(), rollouts.vectors.tolist(), strict=True)
-    body = {
+    body: dict[str, Any] = {
         "start": model.beta.tolist(),
         "typical": model.typical.tolist(),
         "transitions": model.transitions.tolist(),
@@ -41,6 +41,9 @@ def tracker_json(rollouts: Rollouts, most: int) -> str:
         ],
         "plans": [{"action": action, "values": values} for action, values in plans],
     }
+    if (shield := rollouts.shield) is not None:
+        barred = [table.astype(int).tolist() for table in shield.barred]
+        body["shield"] = {"barred": barred, "deadline": shield.deadline and shield.deadline._asdict()}
     return _dumped("tracker", model.names, body)
 
 

@@ -10,16 +10,18 @@ import torch
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import Logger
 
+from torchwfa.data.fingerprint import fingerprint
 from torchwfa.data.stream import Data, TrajectoryStream, sample_of
 from torchwfa.data.strings import Split
 from torchwfa.data.trajectories import check_flag
+from torchwfa.evaluation.off_policy.checks import one_action, too_small
 from torchwfa.learning.datamodule import TrajectoryDataModule
-from torchwfa.learning.estimate.assessment import assess
-from torchwfa.learning.estimate.caveats import shortfall
+from torchwfa.learning.estimation import estimate_of_fit
 from torchwfa.learning.finetune import check_watchers, finetune
 from torchwfa.learning.module import FineTuner
 from torchwfa.learning.progress import Progress, Stored
 from torchwfa.learning.settings import Settings
+from torchwfa.learning.shielding import shielded
 from torchwfa.learning.start import starting_wfa, with_model_chosen
 from torchwfa.policies.agent import Agent
 from torchwfa.policies.estimate import Estimate
@@ -64,6 +66,7 @@ def fit(
     planner: str = Settings.planner,
     planner_seconds: float | None = Settings.planner_seconds,
     estimate: bool = Settings.estimate,
+    shield: bool = Settings.shield,
     sees_rewards: bool = False,
     logger: Logger | Sequence[Logger] | None = None,
     callbacks: Callback | Sequence[Callback] | None = None,
@@ -84,6 +87,7 @@ def fit(
         planner: "point_based" or "greedy".
         planner_seconds: a time limit, in place of the default fixed amount of work.
         estimate: whether to work out `agent.estimate`. The policy is the same either way.
+        shield: whether to keep the policy from what the log never shows.
         sees_rewards: whether the agent will be told each reward before it acts again, as in `read_log`.
         logger, callbacks: for the Lightning Trainer that fine-tunes.
     """
@@ -91,7 +95,7 @@ def fit(
         gamma=gamma, seed=seed, num_states=num_states, model=model, init=init, sketch_size=sketch_size,
         search=search, max_epochs=max_epochs, learning_rate=learning_rate, returns_weight=returns_weight,
         accelerator=accelerator, planner=planner, planner_seconds=planner_seconds, estimate=estimate,
-        loggers=_listed(logger), callbacks=_listed(callbacks),
+        shield=shield, loggers=_listed(logger), callbacks=_listed(callbacks),
     )  # fmt: skip
     if check_flag("sees_rewards", sees_rewards) and not getattr(data, "sees_rewards", True):
         if isinstance(data, TrajectoryStream):
@@ -111,7 +115,7 @@ def fine_tuned(data: Data, settings: Settings, progress: Progress) -> Tuned:
     began, datamodule = time.perf_counter(), TrajectoryDataModule(data, seed=settings.seed)
     shard = datamodule._shard = datamodule._shard._replace(ranks=progress.ranks)
     split, encoding = datamodule._split, time.perf_counter() - began
-    if lack := shortfall(sample_of(data)):
+    for lack in filter(None, (too_small(sample_of(data)), one_action(sample_of(data)))):
         warnings.warn(lack, stacklevel=5)
     settings = with_model_chosen(split, settings)
     module = FineTuner._holding(*starting_wfa(split, shard, settings, progress), datamodule, settings)
@@ -133,11 +137,12 @@ def planned(tuned: Tuned, progress: Progress) -> Fitted:
     def plan() -> Stored:
         log.info("Planning on %d states", module.wfa.num_states)
         agent = module.to_agent(settings.planner, seconds=settings.planner_seconds, seed=settings.seed)
-        return agent._to_stored()
+        agent._log = fingerprint(sample := sample_of(tuned.data))
+        return (shielded(agent, sample, settings.seed) if settings.shield else agent)._to_stored()
 
     def estimate() -> Stored:
         log.info("Estimating the policy's return")
-        return assess(agent, module.wfa, tuned.data, tuned.split, settings).to_stored()
+        return estimate_of_fit(agent, module.wfa, tuned.data, settings).to_stored()
 
     agent = from_stored(progress.stage("plan", plan))
     if settings.estimate:

@@ -41,6 +41,7 @@ class Settings:
     planner: str = "point_based"
     planner_seconds: float | None = None
     estimate: bool = True
+    shield: bool = True
     loggers: Sequence[Any] = ()
     callbacks: Sequence[Any] = ()
 
@@ -51,7 +52,7 @@ class Settings:
         check_choice("model", self.model, MODELS)
         check_choice("init", self.init, (*METHODS, "random"))
         check_sketch_size(self.sketch_size)
-        for name in ("search", "estimate"):
+        for name in ("search", "estimate", "shield"):
             if not isinstance(getattr(self, name), bool):
                 raise ValueError(f"{name} must be true or false; got {getattr(self, name)!r}")
         check_count("max_epochs", self.max_epochs, least=0)

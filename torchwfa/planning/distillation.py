@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from torchwfa.models.model import OPENING, Model, SignedError
 from torchwfa.models.operators import Operators
 from torchwfa.policies.agent import Agent, check_agent
 from torchwfa.policies.controller import Controller
+from torchwfa.policies.shield import ShieldedAgent
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +70,12 @@ def fit_controller(agent: Agent, nodes: int, *, seed: int = 0) -> Controller:
     It starts as an imitation of the agent, and then climbs the gradient of its exact return.
     """
     model, rng = _model_of(agent, nodes), np.random.default_rng(check_count("seed", seed, least=0))
+    if isinstance(agent, ShieldedAgent):
+        warnings.warn(
+            "a small controller has no shield, so it may do what the log never shows. Judge it with "
+            "torchwfa.estimate; or deploy controller.json, which keeps the shield",
+            stacklevel=3,
+        )
     operators = model.exact_operators()
     objective = _Objective(operators, agent.gamma, torch.float64)
     # Single precision is twice as quick, and is enough to climb by unless the horizon is very long.

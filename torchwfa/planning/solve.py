@@ -42,7 +42,9 @@ def solve(
     gamma = pomdp.discount if gamma is None else gamma
     if gamma is None:
         raise ValueError("this model gives no discount; pass gamma")
-    return make_agent(pomdp._operators, gamma, planner, seconds, seed, certify=True)
+    agent = make_agent(pomdp._operators, gamma, planner, seconds, seed, certify=True)
+    agent._log = []
+    return agent
 
 
 def check_planner(planner: str, seconds: float | None) -> None:

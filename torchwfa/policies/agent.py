@@ -92,6 +92,8 @@ class Agent(Named):
     bounds: Bounds | None = None
     curve: tuple[Round, ...] = ()
     estimate: Estimate | None = None
+    _log: list[int] | None = None
+    """The fingerprint of what it learned from, if that is known."""
 
     def __init__(
         self,
@@ -162,7 +164,9 @@ class Agent(Named):
     def value(self, state: Tensor) -> Tensor:
         """The discounted return that the agent's own model expects: [batch], in reward units."""
         value, best = self._best(state)
-        return value if self._penalties is None else value + (self._penalties[best] * state).sum(dim=1)
+        if self._penalties is None:
+            return value
+        return value + (self._penalties[best] * state[:, : self.num_states]).sum(dim=1)
 
     def episode(self, observation: Observation = None) -> Episode:
         """Begin one episode, to be run by name. observation: what was shown first, if anything."""
@@ -205,17 +209,23 @@ class Agent(Named):
             "bounds": self.bounds and list(self.bounds),
             "curve": [point._to_stored() for point in self.curve],
             "estimate": self.estimate and self.estimate.to_stored(),
+            "log": self._log,
         }
 
     def _best(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The value [batch] and index [batch] of the best alpha vector."""
         self._check_state(state)
-        chunks = state.split(max(1, _SCORES_AT_ONCE // len(self._vectors)))
-        # numpy's argmax is four times as fast as torch's.
-        best = torch.from_numpy(
-            np.concatenate([(own @ self._vectors.T).numpy().argmax(axis=1) for own in chunks])
-        )
-        return (state * self._vectors[best]).sum(dim=1), best
+        return self._best_allowed(state, None)
+
+    def _best_allowed(self, belief: Tensor, allowed: NDArray | None) -> tuple[Tensor, Tensor]:
+        """The same for beliefs [batch, k], among the vectors whose actions are allowed [batch, actions]."""
+        best, size = np.empty(len(belief), dtype=np.int64), max(1, _SCORES_AT_ONCE // len(self._vectors))
+        for rows in (slice(first, first + size) for first in range(0, len(belief), size)):
+            scores = (belief[rows] @ self._vectors.T).numpy()  # numpy's argmax is four times as fast
+            if allowed is not None:
+                scores[~allowed[rows][:, self._vector_actions.numpy()]] = -np.inf
+            best[rows] = scores.argmax(axis=1)
+        return (belief * self._vectors[best]).sum(dim=1), torch.from_numpy(best)
 
     def _readings(self, observation: Tensor, batch_size: int) -> NDArray:
         """The index [batch, sensors] of each of the model's readings, a reward that is seen among them."""

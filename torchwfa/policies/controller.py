@@ -41,7 +41,9 @@ class Controller(Agent):
     @classmethod
     def _for(cls, agent: Agent, vectors: NDArray, node_actions: NDArray, successors: NDArray) -> Controller:
         """One that tracks the state as this agent does."""
-        return cls(agent._dynamics, agent.gamma, vectors, node_actions, successors)
+        controller = cls(agent._dynamics, agent.gamma, vectors, node_actions, successors)
+        controller._log = agent._log
+        return controller
 
     @property
     def num_nodes(self) -> int:

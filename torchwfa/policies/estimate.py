@@ -24,33 +24,51 @@ class Coverage(NamedTuple):
     """[states][actions]: whether the log says enough about each."""
 
 
-class Estimate(NamedTuple):
-    """The policy's true discounted return, judged from the log alone: `value`, within `low` to `high`."""
-
+class _Figures(NamedTuple):
     value: float
     low: float
     high: float
     logger: Interval
     """The return of the policy that made the log."""
     gain: Interval
-    """The policy's return less the logger's."""
+    """The policy's return less the baseline's; or with none, less the logger's."""
     coverage: Coverage
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
 
+
+class Estimate(_Figures):
+    """The policy's true discounted return, judged from the log alone: `value`, within `low` to `high`.
+
+    Attributes:
+        usable: False where the log cannot judge the policy. The first warning then says why, the interval spans
+            all that is possible, and the gain is 0.
+        baseline: the return of the policy given as `against`; otherwise None.
+    """
+
+    # Outside the tuple, which programs unpack and compare as eight values.
+    usable: bool = True
+    baseline: Interval | None = None
+
     @property
     def established(self) -> bool:
-        """Whether the log shows that the policy beats the logger."""
-        return self.gain.low > 0
+        """Whether the log shows that the policy beats the baseline, or the logger."""
+        return self.usable and self.gain.low > 0
 
     def to_stored(self) -> dict[str, Any]:
         """Plain values, which JSON can hold too."""
+        parts = self._asdict() | {"usable": self.usable, "baseline": self.baseline}
         return {
             name: part._asdict() if isinstance(part, Interval | Coverage) else part
-            for name, part in self._asdict().items()
+            for name, part in parts.items()
         }
 
     @staticmethod
     def from_stored(stored: dict[str, Any]) -> Estimate:
         nested = {"logger": Interval, "gain": Interval, "coverage": Coverage}
-        return Estimate(**stored | {name: kind(**stored[name]) for name, kind in nested.items()})
+        parts = stored | {name: kind(**stored[name]) for name, kind in nested.items()}
+        estimate = Estimate(*(parts[name] for name in Estimate._fields))
+        # Before format version 4, a gain of 0 with a warning stood for it.
+        estimate.usable = stored.get("usable", not (estimate.gain.value == 0 and estimate.warnings))
+        estimate.baseline = Interval(**stored["baseline"]) if stored.get("baseline") else None
+        return estimate

@@ -8,6 +8,7 @@ from torchwfa.models import stored
 from torchwfa.policies.agent import Agent, Bounds, Round
 from torchwfa.policies.controller import Controller
 from torchwfa.policies.estimate import Estimate
+from torchwfa.policies.shield import Shield, ShieldedAgent
 
 
 def load(path: storage.PathLike) -> Agent:
@@ -30,6 +31,9 @@ def from_stored(content: dict[str, Any]) -> Agent:
         if "successors" in content
         else Agent(*parts, penalties)
     )
+    if content.get("shield"):
+        agent = ShieldedAgent(agent, Shield.from_stored(content["shield"], names))
+    agent._log = content.get("log")
     agent.bounds = Bounds(*content["bounds"]) if content.get("bounds") else None
     agent.curve = tuple(map(Round._from_stored, content.get("curve", ())))
     agent.estimate = Estimate.from_stored(content["estimate"]) if content.get("estimate") else None

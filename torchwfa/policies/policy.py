@@ -7,7 +7,7 @@ from torch import Tensor
 
 @runtime_checkable
 class Policy(Protocol):
-    """Chooses actions for a batch of episodes. `Agent` and `Controller` are policies; so is any class with
+    """Chooses actions for a batch of episodes. `Agent`, `Controller` and `Rule` are policies; so is any class with
     these three methods.
 
     A state is whatever the policy remembers. Actions and observations are indices, with −1 for a missing
@@ -23,3 +23,14 @@ class Policy(Protocol):
 
     def update(self, state: Any, action: Tensor, observation: Tensor, reward: Tensor | None = None, /) -> Any:
         """The state after those actions [batch], and what followed them."""
+
+
+def check_policy(name: str, policy: Policy) -> Policy:
+    if not isinstance(policy, Policy):
+        advice = "; wrap a function or an action's name in torchwfa.Rule" * (
+            callable(policy) or isinstance(policy, str)
+        )
+        raise ValueError(
+            f"{name} must be an Agent, or have reset, act and update; got {type(policy).__name__}{advice}"
+        )
+    return policy

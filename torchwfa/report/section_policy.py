@@ -29,6 +29,7 @@ def policy(run: Run) -> Any:
     words = [
         tag("p", guide),
         _faithfulness(run, outline),
+        _limits(run),
         tag("h3", "How often it takes each action"),
         _shares(run),
     ]
@@ -93,6 +94,28 @@ def _faithfulness(run: Run, outline: Outline) -> Markup:
             f"{units.amount(rollouts.value)}. The exported policy keeps finer track of the past."
         )
     return tag(f"p.callout.{kind}", tag("b", heading), " ", text)
+
+
+def _limits(run: Run) -> Any:
+    if (shield := run.rollouts.shield) is None:
+        return None
+    names = run.agent._names
+    items = [
+        f"Never “{action_label(names, action)}” if {sensor_label(names, sensor)} is "
+        f"{readings_text(names, sensor, barred)}."
+        for sensor, table in enumerate(shield.barred)
+        for action, barred in enumerate(table.T)
+        if barred.any()
+    ]
+    if shield.deadline is not None:
+        action, steps = shield.deadline
+        items.insert(
+            0, f"“{action_label(names, action)}” after {counted(steps, 'step')} without it, at the latest."
+        )
+    if len(items) > _MOST_ACTIONS:
+        items[_MOST_ACTIONS - 1 :] = [f"And {len(items) - _MOST_ACTIONS + 1:,} more."]
+    guide = "It keeps to what the log has tried. These limits come before the graph."
+    return tag("h3", "Its limits"), tag("p", guide), tag("ul", (tag("li", item) for item in items))
 
 
 def _shares(run: Run) -> list[Markup | None]:

@@ -36,7 +36,10 @@ def verdict_card(run: Run) -> Markup:
         value, low, high = estimate.gain
         tiles += [
             ranged("This policy", Interval(*estimate[:3])),
-            ranged("The logged decisions", estimate.logger),
+            ranged(
+                "The baseline" if estimate.baseline else "The logged decisions",
+                estimate.baseline or estimate.logger,
+            ),
         ]
         tiles.append(
             tile("Saving" if units.costs else "Gain", number(value, 3), f"90% range: {span(low, high)}")

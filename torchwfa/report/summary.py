@@ -41,7 +41,8 @@ def worth_rows(metrics: dict[str, Any]) -> dict[str, str]:
     if (estimate := metrics.get("estimate")) and estimate["usable"]:
         rows["Estimate"] = f"{_interval(estimate)}, a 90% interval on the return from the log alone"
         if "return_mean" not in metrics:
-            rows |= {"Logged policy": _interval(estimate["logger"]), "Gain": _interval(estimate["gain"])}
+            parts = {"Logged policy": "logger", "Baseline": "baseline", "Gain": "gain"}
+            rows |= {name: _interval(estimate[key]) for name, key in parts.items() if estimate.get(key)}
     if not rows and estimate:
         rows["Why"] = estimate["warnings"][0]
     elif not rows and "model_value" in metrics:

@@ -28,8 +28,8 @@ def measured(metrics: dict[str, Any]) -> Interval | None:
 
 
 def claims(estimate: Estimate | None) -> Estimate | None:
-    """None too where the log cannot judge a policy: the gain is then set to 0, and a warning says why."""
-    return None if estimate is None or (estimate.gain.value == 0 and estimate.warnings) else estimate
+    """None too where the log cannot judge the policy."""
+    return estimate if estimate is not None and estimate.usable else None
 
 
 def verdict(metrics: dict[str, Any], estimate: Estimate | None, units: Units) -> Verdict:
@@ -65,23 +65,22 @@ def _of_measurement(own: Interval, metrics: dict[str, Any], units: Units) -> Ver
 
 
 def _of_estimate(estimate: Estimate, units: Units) -> Verdict:
-    gain = estimate.gain
+    gain, other = estimate.gain, estimate.baseline or estimate.logger
+    name, rival = (
+        ("the baseline",) * 2 if estimate.baseline else ("the logged decisions", "the decisions in the log")
+    )
     detail = (
         f"Its {units.total} is probably {units.between(estimate.low, estimate.high)}, where that of "
-        f"the logged decisions is {units.between(estimate.logger.low, estimate.logger.high)}."
+        f"{name} is {units.between(other.low, other.high)}."
     )
     if estimate.established:
         word = "saving" if units.costs else "gain"
         detail += f" The {word} is very likely at least {number(gain.low, 3)}, "
-        detail += "provided that whoever made those decisions knew no more than the log shows."
-        return Verdict("good", "The policy beats the decisions in the log.", detail)
+        detail += "provided that whoever made the logged decisions knew no more than the log shows."
+        return Verdict("good", f"The policy beats {rival}.", detail)
     if gain.high < 0:
-        return Verdict(
-            "bad", "The policy does worse than the decisions in the log.", f"{detail} Do not switch to it."
-        )
-    detail += (
-        " The difference could be chance. More data may settle it, most of all with more varied decisions."
-    )
+        return Verdict("bad", f"The policy does worse than {rival}.", f"{detail} Do not switch to it.")
+    detail += " The difference could be chance, so keep current practice meanwhile."
     return Verdict("unsure", "The log does not show that the policy is any better.", detail)
 
 
@@ -106,6 +105,5 @@ def judged(metrics: dict[str, Any], agent: Agent) -> dict[str, Any]:
     """The metrics, after the verdict and the agent's estimate."""
     first: dict[str, Any] = {"verdict": verdict(metrics, agent.estimate, Units.of(agent)).headline}
     if agent.estimate is not None:
-        flags = {"usable": bool(claims(agent.estimate)), "established": bool(agent.estimate.established)}
-        first["estimate"] = flags | agent.estimate.to_stored()
+        first["estimate"] = {"established": agent.estimate.established} | agent.estimate.to_stored()
     return first | metrics

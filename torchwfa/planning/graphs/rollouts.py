@@ -14,6 +14,7 @@ from torchwfa.models.model import OPENING
 from torchwfa.planning.graphs.columns import Columns
 from torchwfa.policies.agent import Agent, check_agent
 from torchwfa.policies.controller import Controller
+from torchwfa.policies.shield import ShieldedAgent
 
 _EPISODES, _MOST_TIME = 200, 120
 _FEWEST_BACKUPS, _MOST_BACKUPS, _WORK, _MOST_SCORES = 300, 4000, 1e9, 2**22
@@ -22,7 +23,7 @@ _MOST_LISTED, _DRAWN = 128, 16  # columns; past that, draws for each backup
 
 
 class Rollouts:
-    """The same agent always gives the same one.
+    """The same agent always gives the same one. A shield's deadline is left out, since no vector knows of it.
 
     Attributes:
         belief: [time, episodes, k], before each action.
@@ -33,7 +34,10 @@ class Rollouts:
 
     def __init__(self, agent: Agent) -> None:
         self.agent, self.model, self.gamma = check_agent(agent), agent._model, agent.gamma
-        self.columns = Columns(self.model)
+        self.columns, self.shield = (
+            Columns(self.model),
+            agent._shield if isinstance(agent, ShieldedAgent) else None,
+        )
         self.vectors, self.vector_actions = agent._vectors.numpy(), agent._vector_actions.numpy()
         self.belief, self.readings, self.plan, self.weight = self._run(np.random.default_rng(0))
 
@@ -110,12 +114,20 @@ class Rollouts:
         rows = np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1])
         return self.belief.reshape(len(running), -1)[rows], self.plan.ravel()[rows]
 
-    def best_plans(self, beliefs: NDArray) -> NDArray:
-        """[n, k], on any scale → [n]."""
-        return self.agent._best(torch.from_numpy(beliefs))[1].numpy()
+    @cached_property
+    def allowed(self) -> NDArray:
+        """[columns, actions]: what the shield allows after each observation."""
+        if self.shield is None:
+            return np.ones((self.columns.count, len(self.agent.actions)), dtype=bool)
+        return self.shield.allowed(np.array([*np.ndindex(*np.add(self.model.names.sizes, 1))]))
+
+    def best_plans(self, beliefs: NDArray, allowed: NDArray) -> NDArray:
+        """Beliefs [n, k], on any scale, and the actions allowed [n, actions] → [n]."""
+        return self.agent._best_allowed(torch.from_numpy(beliefs), allowed)[1].numpy()
 
     def _run(self, rng: np.random.Generator) -> tuple[NDArray, ...]:
         agent, rows, horizon = self.agent, [], min(_MOST_TIME, math.ceil(3 / (1 - self.gamma)))
+        agent = agent if self.shield is None else ShieldedAgent(agent, self.shield._replace(deadline=None))
         for t, moment in enumerate(rollout(self.model, agent, episodes=_EPISODES, horizon=horizon, rng=rng)):
             plan = agent.node(moment.state) if isinstance(agent, Controller) else agent._best(moment.state)[1]
             belief, share = moment.state[:, : agent.num_states].numpy(), self.gamma**t / _EPISODES

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csgraph, csr_array
 
+from torchwfa.checks import check_cells
+from torchwfa.data.support import Deadline
 from torchwfa.models.model import OPENING
 from torchwfa.planning.graphs.chain import Chain
 from torchwfa.planning.graphs.rollouts import Rollouts
@@ -54,11 +56,15 @@ def policy_graph(rollouts: Rollouts, work: float) -> Graph:
     cells = rollouts.columns.count * model.num_states
     most = max(2, min(math.isqrt(int(work / 8 / cells)), _MOST_CELLS // cells))
     plans, beliefs = (own[:most] for own in rollouts.plans_used)
+    if rollouts.shield is not None:  # it may call for any action
+        each = np.eye(len(rollouts.agent.actions), dtype=bool)
+        beliefs = np.vstack([beliefs, typical := np.tile(model.typical, (len(each), 1))])
+        plans = np.append(plans, rollouts.best_plans(typical, each))
     found, agent_value = list[Graph](), rollouts.value
     while len(found) < _MOST_ROUNDS and (work > 0 or not found):
         beliefs = _scaled(beliefs)
         after = _following(rollouts, rollouts.vector_actions[plans], beliefs)
-        targets, distance = _nearest(after, rollouts.vectors, plans, beliefs)
+        targets, distance = _nearest(rollouts, after, plans, beliefs)
         chain = _chain(rollouts, plans, targets)
         occupancy = chain.occupancy()
         graph = Graph(plans, targets[:-1], targets[-1], chain.worth(occupancy), agent_value)
@@ -70,14 +76,14 @@ def policy_graph(rollouts: Rollouts, work: float) -> Graph:
         work -= len(plans) * cells * (2 * len(plans) + len(rollouts.vectors) / 4 + 1000)
         # The first rounds give nodes to what is rare in the model, which may be less so in the world.
         if len(found) >= _FEWEST_ROUNDS and graph.shortfall(rollouts) <= _CLOSE_ENOUGH:
-            return _trimmed(graph)
+            return _finished(rollouts, graph)
         flow = _flow(rollouts, rollouts.vector_actions[plans], occupancy) + _WORTH_A_NODE
-        room = min(most - len(plans), max(8, len(plans) // 2))
-        new = _distinct(after, distance * flow / flow.sum(), room)
+        room = max(0, min(most - len(plans), max(8, len(plans) // 2)))
+        new, allowed = _distinct(after, rollouts.allowed, distance * flow / flow.sum(), room)
         # Half of each old belief is kept, or the edges flip to and fro.
         beliefs = np.vstack([beliefs + occupancy / (occupancy.sum(axis=1, keepdims=True) + 1e-6), new])
-        plans = np.append(plans, rollouts.best_plans(new)) if len(new) else plans
-    return _trimmed(min(reversed(found), key=lambda graph: graph.shortfall(rollouts)))
+        plans = np.append(plans, rollouts.best_plans(new, allowed)) if len(new) else plans
+    return _finished(rollouts, min(reversed(found), key=lambda graph: graph.shortfall(rollouts)))
 
 
 def _following(rollouts: Rollouts, actions: NDArray, beliefs: NDArray) -> NDArray:
@@ -90,13 +96,15 @@ def _following(rollouts: Rollouts, actions: NDArray, beliefs: NDArray) -> NDArra
     return _scaled((moved + 1e-100 * anywhere)[:, None] * shown + 1e-200 * moved[:, None] + 1e-300)
 
 
-def _nearest(after: NDArray, vectors: NDArray, plans: NDArray, beliefs: NDArray) -> tuple[NDArray, NDArray]:
+def _nearest(rollouts: Rollouts, after: NDArray, plans: NDArray, beliefs: NDArray) -> tuple[NDArray, NDArray]:
     """The node for each belief [rows, columns, k], and its squared Hellinger distance."""
     used, kind = np.unique(plans, return_inverse=True)
     flat, roots, parts = after.reshape(-1, after.shape[2]), np.sqrt(beliefs).T, []
-    for part in np.array_split(flat, -(-len(flat) * len(plans) // _SCORES_AT_ONCE)):
-        overlap = np.sqrt(part) @ roots
-        overlap[(part @ vectors[used].T).argmax(axis=1)[:, None] != kind] = -1
+    allowed = rollouts.allowed[:, rollouts.vector_actions[used]]
+    for rows in np.array_split(np.arange(len(flat)), -(-len(flat) * len(plans) // _SCORES_AT_ONCE)):
+        overlap = np.sqrt(flat[rows]) @ roots
+        scores = np.where(allowed[rows % len(allowed)], flat[rows] @ rollouts.vectors[used].T, -np.inf)
+        overlap[scores.argmax(axis=1)[:, None] != kind] = -1
         parts.append((overlap.argmax(axis=1), 1 - overlap.max(axis=1)))
     targets, distance = (np.concatenate(own).reshape(after.shape[:2]) for own in zip(*parts, strict=True))
     return targets, distance
@@ -119,11 +127,13 @@ def _flow(rollouts: Rollouts, actions: NDArray, occupancy: NDArray) -> NDArray:
     return np.einsum("ns,ncs->nc", moved, rollouts.columns.chances[actions])
 
 
-def _distinct(after: NDArray, need: NDArray, most: int) -> NDArray:
-    """The beliefs [n, k] of the edges in most need, without repeats."""
+def _distinct(after: NDArray, allowed: NDArray, need: NDArray, most: int) -> tuple[NDArray, NDArray]:
+    """The beliefs [n, k] and allowed actions [n, actions] of the edges in most need, without repeats."""
     edges = np.argsort(-need.ravel(), kind="stable")[: 4 * most]
-    beliefs = after.reshape(need.size, -1)[edges[need.ravel()[edges] > _WORTH_A_NODE]]
-    return beliefs[np.sort(np.unique(np.sqrt(beliefs).round(2), axis=0, return_index=True)[1])[:most]]
+    edges = edges[need.ravel()[edges] > _WORTH_A_NODE]
+    beliefs, allowed = after.reshape(need.size, -1)[edges], allowed[edges % len(allowed)]
+    kept = np.sort(np.unique(np.c_[np.sqrt(beliefs).round(2), allowed], axis=0, return_index=True)[1])[:most]
+    return beliefs[kept], allowed[kept]
 
 
 def _completed(rollouts: Rollouts, controller: Controller) -> Graph:
@@ -137,26 +147,53 @@ def _completed(rollouts: Rollouts, controller: Controller) -> Graph:
     targets[:-1, whole] = controller.successors.numpy()
     chain = _chain(rollouts, plans, targets)
     value = chain.worth(chain.occupancy())
-    return _trimmed(Graph(plans, targets[:-1], targets[-1], value, value))
+    return _finished(rollouts, Graph(plans, targets[:-1], targets[-1], value, value))
 
 
-def _trimmed(graph: Graph) -> Graph:
-    """Nodes that behave alike as one, and only those that can be reached, in the order of reaching them."""
+def _finished(rollouts: Rollouts, graph: Graph) -> Graph:
+    if rollouts.shield is None or rollouts.shield.deadline is None:
+        return _reachable(_merged(graph))
+    timed = _reachable(_counting(rollouts, _merged(graph), rollouts.shield.deadline))
+    chain = _chain(rollouts, timed.plans, np.vstack([timed.successors, timed.starts]))
+    value = chain.worth(chain.occupancy())
+    return timed._replace(value=value, agent_value=graph.agent_value + value - graph.value)
+
+
+def _counting(rollouts: Rollouts, graph: Graph, deadline: Deadline) -> Graph:
+    """A copy of each node for each step that may have passed without the deadline's action."""
+    check_cells(
+        "a table that counts the steps", deadline.steps + 1, *graph.successors.shape, limit=_MOST_CELLS
+    )
+    resets = rollouts.vector_actions[graph.plans] == deadline.action
+    waited = np.minimum(np.arange(1, deadline.steps + 2), deadline.steps)[:, None, None] * ~resets[:, None]
+    due = (waited == deadline.steps) & rollouts.allowed[:, deadline.action]
+    targets = np.where(due, resets.argmax(), graph.successors)
+    successors = (targets + len(resets) * waited * ~resets[targets]).reshape(-1, len(graph.starts))
+    return graph._replace(plans=np.tile(graph.plans, deadline.steps + 1), successors=successors)
+
+
+def _merged(graph: Graph) -> Graph:
+    """Nodes that behave alike as one."""
     kind = np.unique(graph.plans, return_inverse=True)[1]
     while (
         finer := np.unique(np.c_[kind, kind[graph.successors]], axis=0, return_inverse=True)[1]
     ).max() > kind.max():
         kind = finer
     example = np.unique(kind, return_index=True)[1]
-    table = kind[np.vstack([graph.successors[example], graph.starts])]
+    return Graph(graph.plans[example], kind[graph.successors[example]], kind[graph.starts], *graph[3:])
+
+
+def _reachable(graph: Graph) -> Graph:
+    """Only the nodes that can be reached, in the order of reaching them."""
+    table = np.vstack([graph.successors, graph.starts])
     links = csr_array(
         (np.ones(table.size), (np.indices(table.shape)[0].ravel(), table.ravel())), shape=(len(table),) * 2
     )
-    reached = csgraph.breadth_first_order(links, len(example), return_predecessors=False)[1:]
+    reached = csgraph.breadth_first_order(links, len(graph.plans), return_predecessors=False)[1:]
     order = np.append(table[-1, -1], reached[reached != table[-1, -1]])
-    number = np.zeros(len(example), dtype=np.int64)
+    number = np.zeros(len(graph.plans), dtype=np.int64)
     number[order] = np.arange(len(order))
-    return Graph(graph.plans[example[order]], number[table[order]], number[table[-1]], *graph[3:])
+    return Graph(graph.plans[order], number[table[order]], number[table[-1]], *graph[3:])
 
 
 def _scaled(weights: NDArray) -> NDArray:

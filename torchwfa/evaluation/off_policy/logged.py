@@ -1,0 +1,64 @@
+"""A log, as the estimate reads it."""
+
+import copy
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchwfa.data.encoding import Encoding, cut
+from torchwfa.data.series import ages
+from torchwfa.data.trajectories import Trajectories
+from torchwfa.evaluation.off_policy.steps import Steps
+from torchwfa.models.model import Model
+
+FEWEST_UNITS = 20
+
+
+class Logged:
+    """
+    Attributes:
+        data: without the flags of a time limit, which would pass for a hazard at every age.
+        horizon: that limit: every episode that came to this step was terminated there. None if there is none.
+        ends, age: [steps]
+        unit: [steps], which of the stretches that are taken to be independent each is in. They are the
+            episodes; or where those are too few, the pieces that `encoding` cuts them into.
+    """
+
+    def __init__(self, data: Trajectories, encoding: Encoding, gamma: float) -> None:
+        self.encoding, self.gamma, self.data = encoding, gamma, copy.copy(data)
+        longest = (data.lengths == data.lengths.max()) & ~data._midway
+        limited = longest.sum() >= max(2, np.sqrt(data.terminated.sum())) and data.terminated[longest].all()
+        self.horizon = int(data.lengths.max()) if limited else None
+        self.data.terminated = data.terminated & ~(longest & limited)
+        self.age, self.ends = ages(data.lengths), np.zeros(data.num_steps, dtype=bool)
+        self.ends[data.lengths.cumsum() - 1] = self.data.terminated
+        pieces, episode, _ = cut(data.lengths, encoding.longest)
+        self.unit_of_piece = episode if data.num_episodes >= FEWEST_UNITS else np.arange(len(pieces))
+        self.unit = self.unit_of_piece.repeat(pieces)
+
+    def steps(self, model: Model) -> Steps:
+        data, names = self.data, self.data._names
+        first = names.with_reward(data.first_observation.reshape(data.num_episodes, -1), None)
+        after = names.with_reward(data.observation.reshape(data.num_steps, -1), data.reward)
+        level = self.encoding.levels.of(data.action, data.reward)
+        first = np.where(data._midway[:, None], -1, first)
+        return Steps(model, data.lengths, first, data._midway, data.action, level, after)
+
+    @cached_property
+    def possible(self) -> tuple[float, float]:
+        """The least and the greatest return that the logged rewards and endings allow."""
+        onward, last = self.data.reward[~self.ends], self.data.reward[self.ends]
+        length = (1 - self.gamma ** (self.horizon or np.inf)) / (1 - self.gamma)
+        returns = [last]
+        if len(onward):
+            extremes = np.quantile(onward, [0, 1])
+            returns.append(extremes * length)
+            if self.horizon and len(last):
+                late = self.gamma ** (self.horizon - 1)
+                returns.append(extremes * (length - late) + late * np.quantile(last, [0, 1]))
+        return float(np.concatenate(returns).min()), float(np.concatenate(returns).max())
+
+    def by_unit(self, values: NDArray) -> NDArray:
+        """[steps] → their sums [units]."""
+        return np.bincount(self.unit, values)

@@ -1,1 +1,0 @@
-"""Judge a policy from the log that it was learned from."""

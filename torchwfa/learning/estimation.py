@@ -1,0 +1,198 @@
+"""`estimate`: judge any policy on any log."""
+
+import dataclasses
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torchwfa.checks import check_discount, check_seed
+from torchwfa.data.encoding import Encoding, check_trajectories
+from torchwfa.data.fingerprint import shares_episodes
+from torchwfa.data.names import Names
+from torchwfa.data.selection import rebinned, selected
+from torchwfa.data.series import ages
+from torchwfa.data.stream import Data, sample_of
+from torchwfa.data.strings import Split, missing_rates
+from torchwfa.data.support import ranges, raw_before, readings_before
+from torchwfa.data.trajectories import Trajectories
+from torchwfa.evaluation.off_policy.adapter import InModel, with_raw
+from torchwfa.evaluation.off_policy.judgement import Fold, Judged, verdict
+from torchwfa.evaluation.off_policy.logged import Logged
+from torchwfa.learning.corpus import Corpus
+from torchwfa.learning.em import em
+from torchwfa.learning.likelihood import Likelihood
+from torchwfa.learning.settings import Settings
+from torchwfa.learning.shielding import shielded
+from torchwfa.learning.smoothing import smoothed
+from torchwfa.learning.splitting import perturbed
+from torchwfa.models.model import Model
+from torchwfa.learning.start import as_wfa, initial_wfa, searched_wfa, seen_by, with_model_chosen
+from torchwfa.models.process import ProcessWFA
+from torchwfa.models.stochastic import StochasticWFA
+from torchwfa.planning.solve import make_agent
+from torchwfa.policies.agent import Agent
+from torchwfa.policies.estimate import Estimate
+from torchwfa.policies.policy import Policy, check_policy
+from torchwfa.policies.rule import Rule, values_of
+
+_FOLDS, _SPLITS, _EFFORT = 3, 3, 0.1
+_PRIOR_SHARE, _JITTER, _ASCENT_STEPS = 0.02, 0.3, 50
+_MOST_CELLS, _MOST_SEARCHED, _MOST_ADVISED = 2**23, 250_000, 100_000
+
+
+def estimate(
+    policy: Policy, data: Data, gamma: float | None = None, *, against: Policy | None = None, seed: int = 0
+) -> Estimate:
+    """What a log says that an agent, a `Rule` or any other `Policy` would earn, and whether that is a gain.
+
+    An agent's actions, sensors and readings are matched by name. A policy of your own goes by the log's indices.
+
+    Args:
+        gamma: by default the policy's, or else the baseline's, or else 0.95.
+        against: a baseline to measure the gain from, in place of the policy that made the log.
+    """
+    policies = [
+        check_policy("policy", policy),
+        *([] if against is None else [check_policy("against", against)]),
+    ]
+    check_trajectories(sample := sample_of(data))
+    offered = gamma, *(getattr(each, "gamma", None) for each in policies), Settings.gamma
+    gamma = check_discount(next(value for value in offered if value is not None))
+    if any(getattr(each, "sees_rewards", False) for each in policies) and not sample.sees_rewards:
+        sample = sample._seeing_rewards()
+    learned = [isinstance(each, Agent) and shares_episodes(each._log, sample) for each in policies]
+    judge = _Judge(
+        _with_thresholds(sample, policies), data, Settings(gamma=gamma, seed=check_seed(seed)), None
+    )
+    judged = [
+        judge.judged(each, sample._names, cross_fit=seen)
+        for each, seen in zip(policies, learned, strict=True)
+    ]
+    return verdict(judge.log, judged[0], None if against is None else judged[1], data.num_steps)
+
+
+def estimate_of_fit(agent: Agent, wfa: ProcessWFA, data: Data, settings: Settings) -> Estimate:
+    """wfa: the agent's automaton."""
+    judge = _Judge(sample_of(data), data, settings, wfa if isinstance(wfa, StochasticWFA) else None)
+    return verdict(judge.log, judge.judged(agent, agent._names, cross_fit=True), None, data.num_steps)
+
+
+class _Judge:
+    """A model of a log, or of as much of one as memory allows."""
+
+    @torch.no_grad()
+    def __init__(
+        self, sample: Trajectories, whole: Data, settings: Settings, wfa: StochasticWFA | None
+    ) -> None:
+        encoding = Encoding.fit(sample, getattr(whole, "_extremes", ()))
+        self._rng = np.random.default_rng([settings.seed, 7])
+        if wfa is None:
+            wfa, settings = _searched(Logged(sample, encoding, settings.gamma), settings)
+        self._generator = settings.generator()
+        self._settings, self._warm = settings, wfa._model()
+        self.log = Logged(self._subsample(sample, _MOST_CELLS // wfa.num_states), encoding, settings.gamma)
+        alphabet, strings = encoding.apply(self.log.data)
+        self._alphabet, self._strings, _ = seen_by(settings.model, Split(alphabet, strings, strings))
+        self._missing = missing_rates(self._alphabet, self._strings)
+        if self.log.horizon is not None:
+            wfa = self._refitted(np.ones(self.log.unit.max() + 1, dtype=bool))[0]
+        self._steps = self.log.steps(self._deployed(wfa))
+
+    @torch.no_grad()
+    def judged(self, policy: Policy, names: Names, *, cross_fit: bool) -> Judged:
+        adapted = InModel(policy, names, self.log.data, self._rng)
+        return Judged(
+            self.log,
+            self._steps,
+            adapted,
+            self._ensemble,
+            self._folds if cross_fit else [],
+            self._settings.seed,
+        )
+
+    @cached_property
+    def _ensemble(self) -> list[Model]:
+        """Each split of the log gives two."""
+        halves = [self._rng.permutation(self.log.unit.max() + 1) % 2 == 0 for _ in range(_SPLITS)]
+        units = (kept for half in halves for kept in (half, ~half) if kept.any())
+        return [self._deployed(self._refitted(kept, shaken=True)[0]) for kept in units]
+
+    @cached_property
+    def _folds(self) -> list[Fold]:
+        log, settings, folds = self.log, self._settings, []
+        fold_of = self._rng.permutation(log.unit.max() + 1) % _FOLDS
+        for fold in range(_FOLDS if len(fold_of) >= _FOLDS else 0):
+            held_out = fold_of[log.unit] == fold
+            wfa, visits = self._refitted(fold_of != fold)
+            model = wfa._deployed(log.data._names, log.data.num_episodes, self._missing)
+            agent = make_agent(
+                model, log.gamma, settings.planner, None, settings.seed,
+                visits=visits, regularised=True, effort=_EFFORT,
+            )  # fmt: skip
+            if settings.shield:
+                agent = shielded(agent, selected(log.data, ~held_out), settings.seed)
+            folds.append(Fold(agent, held_out))
+        return folds
+
+    def _refitted(self, units: NDArray, *, shaken: bool = False) -> tuple[StochasticWFA, NDArray]:
+        """The model of some units [units] of the log, from that of the whole; and its visits [k, actions].
+
+        shaken: EM alone would stay where it began, in the directions that the log says least about.
+        """
+        strings = self._strings.take(torch.from_numpy(np.flatnonzero(units[self.log.unit_of_piece])))
+        likelihood, start = (
+            Likelihood(Corpus.of(self._alphabet, strings), type(self._warm.emission)),
+            self._warm,
+        )
+        if shaken:
+            start = perturbed(likelihood, start, _PRIOR_SHARE, _JITTER, self._generator)
+            start = likelihood.ascend(start, _ASCENT_STEPS)
+        counts = em(likelihood, start).counts
+        wfa = as_wfa(smoothed(likelihood, counts), Split(self._alphabet, strings, strings))
+        return wfa, counts.visits.double().numpy()
+
+    def _deployed(self, wfa: StochasticWFA) -> Model:
+        """With its start as fitted. An agent's leans towards the middle of an episode."""
+        return dataclasses.replace(wfa._deployed(self.log.data._names, 1, self._missing), trust=1.0)
+
+    def _subsample(self, data: Trajectories, steps: int) -> Trajectories:
+        if data.num_steps <= steps:
+            return data
+        stretch = np.cumsum(ages(data.lengths) % (steps // 100) == 0) - 1
+        kept = (self._rng.random(stretch[-1] + 1) < steps / data.num_steps)[stretch]
+        kept[np.unique(data.action, return_index=True)[1]] = True
+        return selected(data, kept)
+
+
+def _searched(log: Logged, settings: Settings) -> tuple[StochasticWFA, Settings]:
+    """A stochastic model of the log: it can be simulated, as a signed one cannot."""
+    alphabet, strings = log.encoding.apply(log.data)
+    split = Split(alphabet, *strings.shuffled(settings.generator()).head(_MOST_SEARCHED).hold_out())
+    plain = dataclasses.replace(settings, model="auto", init="auto", num_states=None, search=True)
+    plain = with_model_chosen(split, plain)
+    wfa = searched_wfa(initial_wfa(split, plain), split, plain)
+    assert isinstance(wfa, StochasticWFA)
+    return wfa, plain
+
+
+def _with_thresholds(data: Trajectories, policies: list[Policy]) -> Trajectories:
+    """With an edge of a bin wherever a policy, or the one that made the log, changes its mind."""
+    names, num_actions = data._names.shown, len(data.actions)
+    raw = {sensor: numbers for sensor, _ in names.bins if (numbers := raw_before(data, sensor)) is not None}
+    if not raw:
+        return data
+    rows = slice(None, None, 1 + data.num_steps // _MOST_ADVISED)
+    values = with_raw(
+        values_of(names, readings_before(data)[rows]), {j: numbers[rows] for j, numbers in raw.items()}
+    )
+    advised = [each._on(names, None)._actions(values) for each in policies if isinstance(each, Rule)]
+    more = {}
+    for sensor, numbers in raw.items():
+        ends = np.ravel(
+            [ranges(numbers[rows], actions, num_actions) for actions in (data.action[rows], *advised)]
+        )
+        known = (each.bins.get(names.key_of(sensor), ()) for each in policies if isinstance(each, Agent))
+        more[sensor] = np.concatenate([ends[np.isfinite(ends)], *known])
+    return rebinned(data, more)

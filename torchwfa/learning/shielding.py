@@ -1,0 +1,36 @@
+"""Keep a planned policy where its log can vouch for it."""
+
+import numpy as np
+
+from torchwfa.data.support import Deadline, blind_spots, deadlines
+from torchwfa.data.trajectories import Trajectories
+from torchwfa.envs.rollout import rollout
+from torchwfa.models.model import SignedError
+from torchwfa.policies.agent import Agent
+from torchwfa.policies.shield import Shield, ShieldedAgent
+
+_EPISODES, _MOST_TIME, _NEARLY_NEVER = 100, 500, 0.25
+
+
+def shielded(agent: Agent, data: Trajectories, seed: int) -> Agent:
+    """The agent itself, if the log rules nothing out."""
+    shield = Shield.of(blind_spots(data))
+    barred = agent if shield.idle else ShieldedAgent(agent, shield)
+    for deadline in deadlines(data, agent.gamma):
+        if _neglects(barred, deadline, np.random.default_rng([seed, 6])):
+            return ShieldedAgent(agent, shield._replace(deadline=deadline))
+    return barred
+
+
+def _neglects(agent: Agent, deadline: Deadline, rng: np.random.Generator) -> bool:
+    """Whether nearly all of its episodes would miss it. A policy that keeps time by its readings needs none."""
+    try:
+        model = agent._model
+    except SignedError:
+        return False
+    waiting, steps = np.ones(_EPISODES), min(deadline.steps, _MOST_TIME)
+    for moment in rollout(model, agent, episodes=_EPISODES, horizon=steps, rng=rng):
+        waiting *= moment.action != deadline.action
+        if waiting.mean() < 1 - _NEARLY_NEVER:
+            return False
+    return True

@@ -1,0 +1,120 @@
+"""A policy that a person can write in a line."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchwfa.data.names import PLAIN, Named, Names, as_number, position
+
+Values = Callable[[NDArray], Sequence[Sequence[Any]]]
+"""From readings [n, sensors] as indices, to each sensor's [n] values, as a rule is given them."""
+
+
+class Rule:
+    """A `Policy` that chooses from the latest readings alone: `Rule("run")`, or `Rule(function)`.
+
+    The function is given a dict from each sensor's name to its raw value, or None if that is missing. It returns
+    an action's name. A lone sensor is also called "observation".
+    """
+
+    def __init__(self, choose: Callable[[dict[str, Any]], object] | str | int) -> None:
+        if not callable(choose) and not isinstance(choose, str | int | np.integer):
+            raise ValueError(f"a Rule takes a function of the readings, or an action's name; got {choose!r}")
+        self._choose, self._names, self._values = choose, None, None
+
+    _names: Names | None
+    _values: Values | None
+
+    def on(self, source: Named) -> "Rule":
+        """The same rule, taking and giving the indices of a log, a built-in environment or an agent.
+
+        `evaluate` and `estimate` do this for you. An index of a bin stands for the middle of that bin.
+        """
+        if not isinstance(source, Named):
+            raise ValueError(
+                f"expected a log, a built-in environment or an agent; got {type(source).__name__}"
+            )
+        return self._on(source._names.shown, None)
+
+    def reset(self, batch_size: int, observation: Tensor | None = None) -> NDArray:
+        unseen = np.full((batch_size, len(self._bound.sizes)), -1)
+        return unseen if observation is None else np.asarray(observation).reshape(batch_size, -1)
+
+    def act(self, state: NDArray) -> Tensor:
+        return torch.from_numpy(
+            self._actions(self._values(state) if self._values else values_of(self._bound, state))
+        )
+
+    def update(
+        self, state: NDArray, action: Tensor, observation: Tensor, reward: Tensor | None = None
+    ) -> NDArray:
+        return self.reset(len(state), observation)
+
+    def __repr__(self) -> str:
+        return f"Rule({self._choose!r})"
+
+    def _on(self, names: Names, values: Values | None) -> "Rule":
+        bound = copy.copy(self)
+        bound._names, bound._values = names, values
+        return bound
+
+    @property
+    def _bound(self) -> Names:
+        if self._names is None:
+            raise ValueError("this rule does not know what the indices stand for; use rule.on(data or env)")
+        return self._names
+
+    def _actions(self, columns: Sequence[Sequence[Any]]) -> NDArray:
+        """Each sensor's [n] values → [n] indices of actions."""
+        names, choose, indices = self._bound, self._choose, dict[str, int]()
+        sensors, actions = names.sensors or [names.lone_sensor or PLAIN], []
+        for row in zip(*columns, strict=True):
+            reading = _Reading(zip(sensors, row, strict=True))
+            try:
+                chosen = choose(reading) if callable(choose) else choose
+            except Exception as error:
+                raise ValueError(f"the rule failed on {reading}: {type(error).__name__}: {error}") from error
+            if (index := indices.get(repr(chosen))) is None:
+                index = indices[repr(chosen)] = position(chosen, names.actions)
+            if index < 0:
+                raise ValueError(
+                    f"on {reading} the rule chose {chosen!r}, but the actions are {', '.join(names.actions)}"
+                )
+            actions.append(index)
+        return np.array(actions)
+
+
+class _Reading(dict[str, Any]):
+    """A misspelt sensor must not pass for a missing reading."""
+
+    def __missing__(self, sensor: str) -> Any:
+        if sensor == PLAIN and len(self) == 1:
+            return next(iter(self.values()))
+        raise KeyError(f"there is no sensor {sensor}, only {', '.join(self)}")
+
+    def get(self, sensor: str, default: Any = None) -> Any:  # type: ignore[override]
+        return default if self[sensor] is None else self[sensor]
+
+
+def values_of(names: Names, readings: NDArray) -> list[NDArray]:
+    """A sensor whose readings are all named by numbers gives those numbers."""
+    columns = []
+    for sensor, column in enumerate(readings.T):
+        numbers = list(map(as_number, names.readings[sensor]))
+        if (edges := dict(names.bins).get(sensor)) and np.isnan(numbers).any():
+            numbers = np.convolve(
+                [np.nextafter(edges[0], -np.inf), *edges, edges[-1]], [0.5, 0.5], "valid"
+            ).tolist()
+            numbers[0] = np.nextafter(edges[0], -np.inf)
+        values = (
+            names.readings[sensor]
+            if np.isnan(numbers).any()
+            else [int(x) if x % 1 == 0 else x for x in numbers]
+        )
+        columns.append(np.array([*values, None], dtype=object)[column])
+    return columns
