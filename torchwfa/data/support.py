@@ -13,7 +13,7 @@ from torchwfa.data.trajectories import Trajectories
 CLEAR_Z = 3.3
 """Chance alone takes a score this far from 0 once in a thousand times."""
 
-# As in batch-constrained Q-learning, an action is ruled out at this share of its usual probability.
+# A context speaks for itself once the actions' overall shares have less than this weight in its posterior.
 _SHUNNED = 0.3
 _CONCENTRATIONS = np.logspace(-2, 7, 19)
 _CHANCE = 0.01
@@ -46,7 +46,7 @@ def raw_before(data: Trajectories, sensor: int) -> NDArray | None:
 def blind_spots(data: Trajectories) -> list[NDArray]:
     """For each sensor, [readings + 1, actions]: the share of a reading in which an action is unknown.
 
-    It is 0 or 1, but for a bin that holds the end of an action's range. A missing reading, last, hides nothing.
+    It is 0 or 1, but for a bin that holds the end of an action's range. A missing reading, last, has 0.
     """
     tables, num_actions = [], len(data.actions)
     for sensor, (reading, size) in enumerate(zip(readings_before(data).T, data._names.sizes, strict=False)):
@@ -60,8 +60,8 @@ def blind_spots(data: Trajectories) -> list[NDArray]:
     return tables
 
 
-def shunned(context: NDArray, size: int, action: NDArray, num_actions: int) -> NDArray:
-    """[size + 1, actions]: whether an action [steps] never followed a context [steps], and not by chance.
+def shunned(context: NDArray, size: int, action: NDArray, num_actions: int, fewest: int = 1) -> NDArray:
+    """[size + 1, actions]: whether an action [steps] followed a context [steps] too seldom, and not by chance.
 
     The behaviour policy is cloned by empirical Bayes: in each context it is drawn from a Dirichlet about the
     actions' overall shares, with the likeliest concentration. A context of −1 is none.
@@ -76,7 +76,8 @@ def shunned(context: NDArray, size: int, action: NDArray, num_actions: int) -> N
         return float(cells.sum() - (gammaln(visits + concentration) - gammaln(concentration)).sum())
 
     concentration = max(_CONCENTRATIONS[::-1], key=log_likelihood)
-    return np.asarray((counts == 0) & (concentration / (visits + concentration) < _SHUNNED)[:, None])
+    thin = counts < np.minimum(fewest, counts.max(axis=1, keepdims=True))
+    return np.asarray(thin & (concentration / (visits + concentration) < _SHUNNED)[:, None])
 
 
 def ranges(raw: NDArray, action: NDArray, num_actions: int) -> NDArray:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +19,8 @@ from torchwfa.data.strings import Split, missing_rates
 from torchwfa.data.support import ranges, raw_before, readings_before
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.evaluation.off_policy.adapter import InModel, with_raw
-from torchwfa.evaluation.off_policy.judgement import Fold, Judged, verdict
+from torchwfa.evaluation.off_policy.cross_fitting import Fold
+from torchwfa.evaluation.off_policy.judgement import Judged, verdict
 from torchwfa.evaluation.off_policy.logged import Logged
 from torchwfa.learning.corpus import Corpus
 from torchwfa.learning.em import em
@@ -37,7 +39,9 @@ from torchwfa.policies.estimate import Estimate
 from torchwfa.policies.policy import Policy, check_policy
 from torchwfa.policies.rule import Rule, values_of
 
-_FOLDS, _SPLITS, _EFFORT = 3, 3, 0.1
+_SPLITS = 3
+# A fold's planning is cut short, unless the states times the horizon come to this.
+_FULL_EFFORT, _LEAST_EFFORT = 2000, 0.1
 _PRIOR_SHARE, _JITTER, _ASCENT_STEPS = 0.02, 0.3, 50
 _MOST_CELLS, _MOST_SEARCHED, _MOST_ADVISED = 2**23, 250_000, 100_000
 
@@ -79,6 +83,14 @@ def estimate_of_fit(agent: Agent, wfa: ProcessWFA, data: Data, settings: Setting
     return verdict(judge.log, judge.judged(agent, agent._names, cross_fit=True), None, data.num_steps)
 
 
+class _Half(NamedTuple):
+    model: Model
+    visits: NDArray
+    """[k, actions]"""
+    steps: NDArray
+    """[steps]: whether each is in it."""
+
+
 class _Judge:
     """A model of a log, or of as much of one as memory allows."""
 
@@ -96,62 +108,54 @@ class _Judge:
         alphabet, strings = encoding.apply(self.log.data)
         self._alphabet, self._strings, _ = seen_by(settings.model, Split(alphabet, strings, strings))
         self._missing = missing_rates(self._alphabet, self._strings)
-        if self.log.horizon is not None:
-            wfa = self._refitted(np.ones(self.log.unit.max() + 1, dtype=bool))[0]
-        self._steps = self.log.steps(self._deployed(wfa))
+        every = np.ones(self.log.unit.max() + 1, dtype=bool)
+        self._steps = self.log.steps(self._refitted(every).model if self.log.horizon else self._deployed(wfa))
 
     @torch.no_grad()
     def judged(self, policy: Policy, names: Names, *, cross_fit: bool) -> Judged:
+        ensemble = [half.model for half in self._halves]
         adapted = InModel(policy, names, self.log.data, self._rng)
         return Judged(
             self.log,
             self._steps,
             adapted,
-            self._ensemble,
+            ensemble,
             self._folds if cross_fit else [],
             self._settings.seed,
         )
 
     @cached_property
-    def _ensemble(self) -> list[Model]:
-        """Each split of the log gives two."""
-        halves = [self._rng.permutation(self.log.unit.max() + 1) % 2 == 0 for _ in range(_SPLITS)]
-        units = (kept for half in halves for kept in (half, ~half) if kept.any())
-        return [self._deployed(self._refitted(kept, shaken=True)[0]) for kept in units]
+    def _halves(self) -> list[_Half]:
+        """Each split of the log gives two in a row; none, if it is all one unit."""
+        units = self.log.unit.max() + 1
+        splits = [self._rng.permutation(units) % 2 == 0 for _ in range(_SPLITS if units > 1 else 0)]
+        return [self._refitted(kept) for split in splits for kept in (split, ~split)]
 
     @cached_property
     def _folds(self) -> list[Fold]:
         log, settings, folds = self.log, self._settings, []
-        fold_of = self._rng.permutation(log.unit.max() + 1) % _FOLDS
-        for fold in range(_FOLDS if len(fold_of) >= _FOLDS else 0):
-            held_out = fold_of[log.unit] == fold
-            wfa, visits = self._refitted(fold_of != fold)
-            model = wfa._deployed(log.data._names, log.data.num_episodes, self._missing)
+        for known in self._halves[:2]:
+            effort = min(1, known.model.num_states / (1 - log.gamma) / _FULL_EFFORT)
             agent = make_agent(
-                model, log.gamma, settings.planner, None, settings.seed,
-                visits=visits, regularised=True, effort=_EFFORT,
+                known.model, log.gamma, settings.planner, None, settings.seed,
+                visits=known.visits, regularised=True, effort=max(_LEAST_EFFORT, effort),
             )  # fmt: skip
             if settings.shield:
-                agent = shielded(agent, selected(log.data, ~held_out), settings.seed)
-            folds.append(Fold(agent, held_out))
+                agent = shielded(agent, selected(log.data, known.steps), settings.seed)
+            folds.append(Fold(known.steps, known.model, agent))
         return folds
 
-    def _refitted(self, units: NDArray, *, shaken: bool = False) -> tuple[StochasticWFA, NDArray]:
-        """The model of some units [units] of the log, from that of the whole; and its visits [k, actions].
+    def _refitted(self, units: NDArray) -> _Half:
+        """The model of some units [units] of the log, from that of the whole.
 
-        shaken: EM alone would stay where it began, in the directions that the log says least about.
+        It is shaken first, or it would stay where it began in the directions that the log says least about.
         """
         strings = self._strings.take(torch.from_numpy(np.flatnonzero(units[self.log.unit_of_piece])))
-        likelihood, start = (
-            Likelihood(Corpus.of(self._alphabet, strings), type(self._warm.emission)),
-            self._warm,
-        )
-        if shaken:
-            start = perturbed(likelihood, start, _PRIOR_SHARE, _JITTER, self._generator)
-            start = likelihood.ascend(start, _ASCENT_STEPS)
-        counts = em(likelihood, start).counts
+        likelihood = Likelihood(Corpus.of(self._alphabet, strings), type(self._warm.emission))
+        start = perturbed(likelihood, self._warm, _PRIOR_SHARE, _JITTER, self._generator)
+        counts = em(likelihood, likelihood.ascend(start, _ASCENT_STEPS)).counts
         wfa = as_wfa(smoothed(likelihood, counts), Split(self._alphabet, strings, strings))
-        return wfa, counts.visits.double().numpy()
+        return _Half(self._deployed(wfa), counts.visits.double().numpy(), units[self.log.unit])
 
     def _deployed(self, wfa: StochasticWFA) -> Model:
         """With its start as fitted. An agent's leans towards the middle of an episode."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from torchwfa.data.support import Deadline, blind_spots, deadlines
+from torchwfa.data.support import Deadline, deadlines
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.envs.rollout import rollout
 from torchwfa.models.model import SignedError
@@ -14,7 +14,7 @@ _EPISODES, _MOST_TIME, _NEARLY_NEVER = 100, 500, 0.25
 
 def shielded(agent: Agent, data: Trajectories, seed: int) -> Agent:
     """The agent itself, if the log rules nothing out."""
-    shield = Shield.of(blind_spots(data))
+    shield = Shield.of(data)
     barred = agent if shield.idle else ShieldedAgent(agent, shield)
     for deadline in deadlines(data, agent.gamma):
         if _neglects(barred, deadline, np.random.default_rng([seed, 6])):

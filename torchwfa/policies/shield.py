@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchwfa.data.names import Names
-from torchwfa.data.support import Deadline
+from torchwfa.data.support import Deadline, blind_spots, readings_before, shunned
+from torchwfa.data.trajectories import Trajectories
 from torchwfa.policies.agent import Agent
 
 # An action is barred where this much more of a reading is unknown for it than for the best known one.
 _LEEWAY = 0.05
+_FEWEST_USES = 5
 
 
 class Shield(NamedTuple):
@@ -26,19 +28,25 @@ class Shield(NamedTuple):
     deadline: Deadline | None = None
 
     @classmethod
-    def of(cls, blind_spots: Sequence[NDArray]) -> Shield:
-        return cls([table > table.min(axis=1, keepdims=True) + _LEEWAY for table in blind_spots])
+    def of(cls, data: Trajectories) -> Shield:
+        """As in SPIBB (Laroche et al., 2019), an action needs a few uses. But few are better than none."""
+        barred = []
+        for reading, blind in zip(readings_before(data).T, blind_spots(data), strict=True):
+            thin = shunned(reading, len(blind) - 1, data.action, len(data.actions), _FEWEST_USES)
+            doubt = np.maximum(blind, 2 * _LEEWAY * thin)
+            barred.append(doubt > doubt.min(axis=1, keepdims=True) + _LEEWAY)
+        return cls(barred)
 
     @property
     def idle(self) -> bool:
         return self.deadline is None and not any(table.any() for table in self.barred)
 
     def allowed(self, readings: NDArray, waited: NDArray | int = 0) -> NDArray:
-        """[n, actions]: those that fewest of the readings [n, sensors] bar. Of them, one that is due."""
+        """[n, actions]: those that fewest of the readings [n, sensors] bar; or the one that is due."""
         bars = np.sum([table[column] for table, column in zip(self.barred, readings.T, strict=False)], axis=0)
         allowed = bars == bars.min(axis=1, keepdims=True)
         if self.deadline is not None:
-            due = allowed[:, self.deadline.action] & (waited >= self.deadline.steps)
+            due = np.broadcast_to(waited, len(allowed)) >= self.deadline.steps
             allowed[due] = np.arange(allowed.shape[1]) == self.deadline.action
         return np.asarray(allowed)
 

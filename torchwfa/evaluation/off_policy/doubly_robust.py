@@ -52,20 +52,23 @@ class DoublyRobust:
     """
 
     def __init__(self, log: Logged, steps: Steps, occupancy: Occupancy, rng: np.random.Generator) -> None:
-        self._log, self._steps, self._rng, self.occupancy = log, steps, rng, occupancy
+        self.log, self.steps, self._rng, self.occupancy = log, steps, rng, occupancy
         self.cells = Cells(steps, occupancy, rng)
         self.cell, self.next_cell = self.cells.of(steps.belief), self.cells.of(steps.next_belief)
         self.state_values, self._cell_values = self._values()
 
     def estimate(self) -> Linearised:
         weights, doubt = self.weights(self.occupancy)
-        returns, influence = self.occupancy.returns, self._log.by_unit(weights * self.residuals)
-        variance = doubt + returns.var(ddof=1) / len(returns) + self._start_variance()
+        returns, influence = self.occupancy.returns, self.log.by_unit(weights * self.residuals)
+        variance = doubt + self.occupancy.variance + self._start_variance()
         # A counter's residuals cancel within an episode, which shows a poor model and not a sure value.
         variance += max(0, ((weights * self.residuals) ** 2).sum() - influence @ influence)
         typical_weight = weights @ weights / (np.abs(weights).sum() + 1e-300)
         unseen = UNSEEN_OUTCOMES * typical_weight * np.abs(np.quantile(self.residuals, [0, 1]))
         return Linearised(returns.mean() + influence.sum(), influence, variance, unseen, np.zeros(2))
+
+    def value(self, occupancy: Occupancy) -> float:
+        return float(occupancy.returns.mean() + self.weights(occupancy)[0] @ self.residuals)
 
     def weights(self, occupancy: Occupancy) -> tuple[NDArray, float]:
         """[steps]; and the variance that comes of what they leave unbalanced."""
@@ -74,7 +77,7 @@ class DoublyRobust:
     @cached_property
     def residuals(self) -> NDArray:
         """δ [steps]. They have mean 0 if the model is right, however rough the values are."""
-        log, steps, model = self._log, self._steps, self._steps.model
+        log, steps, model = self.log, self.steps, self.steps.model
         following = steps.next_belief[:, 1] @ self.state_values + self._cell_values[self.next_cell]
         worth = model.rewards.T + log.gamma * model.transitions @ self.state_values
         expected = self._expected(worth) + log.gamma * self._expected_cell_value()
@@ -82,30 +85,28 @@ class DoublyRobust:
 
     def _values(self) -> tuple[NDArray, NDArray]:
         """By LSTD on the policy's episodes: a value [k] for the informed belief, and one to add for each cell."""
-        steps, mass, survival = self.occupancy
+        steps, mass, survival = self.occupancy.steps, self.occupancy.mass, self.occupancy.survival
         k, now = steps.model.num_states, np.delete(np.arange(len(mass)), steps.lengths.cumsum() - 1)
         cells = one_hot(self.cells.of(steps.belief)[:, None], [self.cells.count])
         features = np.column_stack([steps.informed, cells.toarray(), np.ones(len(mass))]).astype(np.float32)
         # The root keeps late steps in the fit, which see states that the log holds too.
         instruments = features[now].T * np.sqrt(mass[now] / mass.max()).astype(np.float32)
-        change = (
-            features[now] - (self._log.gamma * survival[now, None]).astype(np.float32) * features[now + 1]
-        )
-        ridge = np.diag([*[_RIDGE * (1 - self._log.gamma)] * k, *[_RIDGE] * self.cells.count, 1e-9])
+        change = features[now] - (self.log.gamma * survival[now, None]).astype(np.float32) * features[now + 1]
+        ridge = np.diag([*[_RIDGE * (1 - self.log.gamma)] * k, *[_RIDGE] * self.cells.count, 1e-9])
         values = np.linalg.solve(instruments @ change + ridge, instruments @ self.occupancy.rewards[now])
         return values[:k] + values[-1], values[k:-1]
 
     def _expected(self, table: NDArray) -> NDArray:
         """[actions, k] → [steps], by the informed belief."""
-        return np.einsum("ns,ns->n", self._steps.informed, table[self._steps.action])
+        return np.einsum("ns,ns->n", self.steps.informed, table[self.steps.action])
 
     def _expected_cell_value(self) -> NDArray:
         """[steps], from a few other steps that the model draws in each one's place."""
-        steps, model, rng = self._steps, self._steps.model, self._rng
+        steps, model, rng = self.steps, self.steps.model, self._rng
         goes_on = model.by_level() * model.termination[model.context[:-1], None, None, :, 0]
         outcomes, survival = Lottery(goes_on.flatten(2).numpy()), model.transitions.sum(axis=2)
         states, ones = Lottery(steps.informed * survival[steps.action]), np.ones(len(steps.action), dtype=int)
-        missing, total = (by_factor(model, steps.after) < 0) & ~self._log.ends[:, None], np.zeros(len(ones))
+        missing, total = (by_factor(model, steps.after) < 0) & ~self.log.ends[:, None], np.zeros(len(ones))
         for _ in range(_DRAWS):
             drawn = outcomes.draw(rng, steps.action, states.draw(rng, np.arange(len(ones))))
             level, state = np.divmod(drawn, model.num_states)
@@ -118,17 +119,17 @@ class DoublyRobust:
     @cached_property
     def _balancing(self) -> Balancing:
         """A residual's variance is the model's for the reward's level, and the same for each action otherwise."""
-        action, levels = self._steps.action, self._log.encoding.levels.means[:, None]
-        chances = self._steps.model.by_level().sum(dim=3).numpy()
+        action, levels = self.steps.action, self.log.encoding.levels.means[:, None]
+        chances = self.steps.model.by_level().sum(dim=3).numpy()
         levels = levels - levels.mean(axis=2, keepdims=True)
         mean, square = (self._expected((chances * levels**power).sum(axis=2)) for power in (1, 2))
         between, uses = (square - mean**2).clip(min=0), np.bincount(action).clip(min=1)
         whole, explained = (np.bincount(action, values) / uses for values in (self.residuals**2, between))
         variance = between + np.maximum(whole - explained, _LEAST_VARIANCE * whole)[action]
-        return Balancing(self._steps, self.cell, self.cells.count, self.residuals, variance)
+        return Balancing(self.steps, self.cell, self.cells.count, self.residuals, variance)
 
     def _start_variance(self) -> float:
         """As if each episode's first state had been seen; with one more, of a typical moment."""
-        model, episodes = self._steps.model, np.count_nonzero(~self._steps.midway)
+        model, episodes = self.steps.model, np.count_nonzero(~self.steps.midway)
         start = (episodes * model.beta + model.typical) / (episodes + 1)
         return float(np.cov(self.state_values, aweights=start, ddof=0) / max(1, episodes))

@@ -17,6 +17,7 @@ from torchwfa.evaluation.off_policy.checks import (
     too_small,
     unflagged_endings,
 )
+from torchwfa.evaluation.off_policy.cross_fitting import Fold, cross_fitted
 from torchwfa.evaluation.off_policy.doubly_robust import DoublyRobust
 from torchwfa.evaluation.off_policy.linearised import Linearised
 from torchwfa.evaluation.off_policy.logged import Logged
@@ -32,13 +33,6 @@ FEWEST_VISITS = 30
 _MOST_UNSUPPORTED = 0.1
 _FEWEST_EPISODES, _MOST_EPISODES, _SIMULATED_CELLS = 32, 1000, 2**19
 _ROUNDING = 1e-6
-
-
-class Fold(NamedTuple):
-    policy: Policy
-    """Learned as the one that is judged was, but without these steps."""
-    held_out: NDArray
-    """[steps]"""
 
 
 class Judged:
@@ -63,13 +57,20 @@ class Judged:
         """
         self._log, self._steps, self._seed = log, steps, seed
         occupancy, *elsewhere = self._occupancies(policy, steps.model, *ensemble)
-        self.method = DoublyRobust(log, steps, occupancy, np.random.default_rng([seed, 5]))
+        self.method = DoublyRobust(log, steps, occupancy, rng := np.random.default_rng([seed, 5]))
         self.support, self.estimate = Support(log, steps, self.method), self.method.estimate()
         # One step's residual cannot show an error in what is hidden, such as where an action leads.
-        self.spread = np.mean([(other.returns.mean() - occupancy.returns.mean()) ** 2 for other in elsewhere])
+        errors = [
+            (other.returns.mean() - occupancy.returns.mean()) ** 2 - other.variance for other in elsewhere
+        ]
+        self.spread = sum(errors) / max(1, len(errors))
         self.estimate = self.estimate._replace(variance=max(self.estimate.variance, self.spread))
+        self.behaviour = behaviour_of(log, self.method.cell, self.method.next_cell, self.method.cells.count)
         if folds:
-            self.estimate = self._cross_fitted(folds)
+            logged_return = self.behaviour.estimate.value
+            self.estimate = cross_fitted(
+                self.estimate, self.method, folds, self._occupancies, logged_return, rng
+            )
         self.estimate = self.estimate._replace(bias=self.estimate.bias + self._unknown())
 
     @property
@@ -86,37 +87,19 @@ class Judged:
 
     def coverage(self, logged_steps: int) -> Coverage:
         """logged_steps: those of the whole log, of which this may be a sample."""
-        steps, mass, _ = self.method.occupancy
-        visits, use = np.zeros((2, *steps.model.rewards.shape))
+        use = self.method.occupancy.use
+        visits = np.zeros(use.shape)
         np.add.at(visits.T, self._steps.action, self._steps.informed * (logged_steps / len(self._log.age)))
-        np.add.at(use.T, steps.action, steps.belief[:, 0] * (mass / mass.sum())[:, None])
         return Coverage(visits.tolist(), use.tolist(), (visits >= FEWEST_VISITS).tolist())
 
     def _occupancies(self, policy: Policy, *models: Model) -> list[Occupancy]:
         """Enough episodes that chance adds little to the log's own error."""
         log, rng = self._log, np.random.default_rng([self._seed, 2])
         affordable = _SIMULATED_CELLS * (1 - log.gamma * (1 - log.ends.mean())) / models[0].num_states
-        episodes = int(np.clip(min(1.5 * math.sqrt(len(log.age)), affordable), _FEWEST_EPISODES, _MOST_EPISODES))
+        episodes = int(
+            np.clip(min(1.5 * math.sqrt(len(log.age)), affordable), _FEWEST_EPISODES, _MOST_EPISODES)
+        )
         return occupancies_in(models, policy, log.gamma, log.horizon, episodes, rng)
-
-    def _cross_fitted(self, folds: Sequence[Fold]) -> Linearised:
-        """Less the optimism of a policy for the steps that chose it, as each fold's policy shows it."""
-        log, residuals, whole = self._log, self.method.residuals, self.estimate
-        occupancies = [self._occupancies(fold.policy, self._steps.model)[0] for fold in folds]
-        weights = np.array([self.method.weights(occupancy)[0] for occupancy in occupancies])
-        unseen = np.sum(weights * [fold.held_out for fold in folds], axis=0)
-        correction = log.by_unit((unseen - weights.mean(axis=0)) * residuals)
-        folded = (
-            np.mean([occupancy.returns.mean() for occupancy in occupancies])
-            + weights.mean(axis=0) @ residuals
-        )
-        # What the policy seems to gain over the folds', from having more data, is not confirmed by any.
-        unconfirmed = np.array([max(0, whole.value - folded), 0])
-        # Where the folds choose differently, each one's luck also steers the others, so it counts twice.
-        variance = whole.variance + correction @ correction
-        return Linearised(
-            whole.value + correction.sum(), whole.influence + correction, variance, whole.unseen, unconfirmed
-        )
 
     def _unknown(self) -> NDArray:
         """[2]: Manski's bounds. A step that was never logged may be as bad as any that was, or as good."""
@@ -124,17 +107,16 @@ class Judged:
 
     def _outcomes(self) -> NDArray:
         """[steps]: what each logged step would add to the policy's return, in the place of a typical one."""
-        log, values, (steps, mass, _) = self._log, self.method.state_values, self.method.occupancy
+        log, values = self._log, self.method.state_values
         following = self._steps.next_belief[:, 1] @ values * ~log.ends
         return np.asarray(
-            log.data.reward + log.gamma * following - mass @ steps.informed @ values / mass.sum()
+            log.data.reward + log.gamma * following - self.method.occupancy.use.sum(axis=1) @ values
         )
 
 
 def verdict(log: Logged, judged: Judged, baseline: Judged | None, logged_steps: int) -> Estimate:
     """The gain is over the baseline; or with none, over the behaviour policy."""
-    method, (least, most) = judged.method, log.possible
-    behaviour = behaviour_of(log, method.cell, method.next_cell, method.cells.count)
+    method, behaviour, (least, most) = judged.method, judged.behaviour, log.possible
     compared = behaviour.estimate if baseline is None else baseline.estimate
     gain = judged.estimate.less(compared)
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchwfa.data.encoding import Encoding, cut
+from torchwfa.data.selection import selected
 from torchwfa.data.series import ages
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.evaluation.off_policy.steps import Steps
@@ -36,6 +37,12 @@ class Logged:
         pieces, episode, _ = cut(data.lengths, encoding.longest)
         self.unit_of_piece = episode if data.num_episodes >= FEWEST_UNITS else np.arange(len(pieces))
         self.unit = self.unit_of_piece.repeat(pieces)
+
+    def part(self, kept: NDArray) -> "Logged":
+        """Some of the steps [steps]."""
+        part = Logged(selected(self.data, kept), self.encoding, self.gamma)
+        part.horizon = self.horizon
+        return part
 
     def steps(self, model: Model) -> Steps:
         data, names = self.data, self.data._names

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,30 +13,58 @@ from torchwfa.envs.rollout import Moment, rollout
 from torchwfa.evaluation.off_policy.steps import Steps
 from torchwfa.kernels.lottery import Lottery
 from torchwfa.models.model import Model
+from torchwfa.planning.pessimism import behaviour_values
 from torchwfa.policies.policy import Policy
 
 # Episodes run until this share of the discounted weight is left. The rest is paid at the rate of late steps.
 _TAIL, _MOST_TIME = 0.02, 1000
 
 
-class Occupancy(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Occupancy:
     steps: Steps
     """Episodes of one length. They do not end, but go on with less weight."""
     mass: NDArray
     """[steps]: each one's discounted part in one episode. Their sum is an episode's discounted length."""
     survival: NDArray
     """[steps]: the chance that each does not end its episode."""
+    gamma: float
 
-    @property
+    @cached_property
     def rewards(self) -> NDArray:
         """[steps]: as expected from the readings, which is far less noisy than a draw."""
-        return np.einsum("ns,ns->n", self.steps.belief[:, 0], self.steps.model.rewards.T[self.steps.action])
+        return self._expected(self.steps.model.rewards.T)
+
+    @cached_property
+    def use(self) -> NDArray:
+        """[k, actions]: the share of the mass."""
+        taken = np.zeros((len(self.mass), self.steps.model.rewards.shape[1]))
+        taken[np.arange(len(taken)), self.steps.action] = self.mass / self.mass.sum()
+        return np.asarray(self.steps.belief[:, 0].T @ taken)
+
+    @cached_property
+    def returns(self) -> NDArray:
+        """[episodes], less their luck: a control variate, from how far each reading raised a rough value."""
+        model, episodes = self.steps.model, len(self.steps.lengths)
+        values = behaviour_values(model.transitions, model.rewards, self.use, self.gamma)
+        expected = self._expected(model.transitions @ values) / self._expected(model.transitions.sum(axis=2))
+        surprises = (self.steps.next_belief[:, 0] @ values - expected).reshape(episodes, -1)
+        mass = episodes * self.mass.reshape(episodes, -1)
+        returns, luck = (
+            (mass * self.rewards.reshape(mass.shape)).sum(axis=1),
+            (mass[:, 1:] * surprises[:, :-1]).sum(axis=1),
+        )
+        covariance = np.cov(luck, returns)[0]
+        return np.asarray(returns - np.clip(covariance[1] / (covariance[0] + 1e-300), 0, 2) * luck)
 
     @property
-    def returns(self) -> NDArray:
-        """[episodes]"""
-        episodes = len(self.steps.lengths)
-        return np.asarray(episodes * (self.mass * self.rewards).reshape(episodes, -1).sum(axis=1))
+    def variance(self) -> float:
+        """That of the mean of the returns."""
+        return float(self.returns.var(ddof=1) / len(self.returns))
+
+    def _expected(self, table: NDArray) -> NDArray:
+        """[actions, k] → [steps]"""
+        return np.einsum("ns,ns->n", self.steps.belief[:, 0], table[self.steps.action])
 
     def share(self, of: NDArray) -> float:
         """The mean of values or flags [steps]."""
@@ -43,7 +72,12 @@ class Occupancy(NamedTuple):
 
 
 def occupancies_in(
-    models: Sequence[Model], policy: Policy, gamma: float, horizon: int | None, episodes: int, rng: np.random.Generator
+    models: Sequence[Model],
+    policy: Policy,
+    gamma: float,
+    horizon: int | None,
+    episodes: int,
+    rng: np.random.Generator,
 ) -> list[Occupancy]:
     """So many episodes in each model. The policy has their indices. horizon: a time limit, if there is one."""
     moments, most = [], min(_MOST_TIME, horizon or _MOST_TIME)
@@ -51,21 +85,32 @@ def occupancies_in(
         moments.append(moment._replace(state=None))
         if gamma ** len(moments) * moment.next_weight.mean() < _TAIL:
             break
-    fields = (np.split(np.stack(field, axis=1), len(models)) for field in list(zip(*moments, strict=True))[1:])
+    fields = (
+        np.split(np.stack(field, axis=1), len(models)) for field in list(zip(*moments, strict=True))[1:]
+    )
     records = (Moment(None, *parts) for parts in zip(*fields, strict=True))
     return [_occupancy(*pair, gamma, horizon, rng) for pair in zip(models, records, strict=True)]
 
 
-def _occupancy(model: Model, record: Moment, gamma: float, horizon: int | None, rng: np.random.Generator) -> Occupancy:
+def _occupancy(
+    model: Model, record: Moment, gamma: float, horizon: int | None, rng: np.random.Generator
+) -> Occupancy:
     """record: with a second axis, of time."""
     (episodes, time), action, hidden = record.action.shape, record.action.ravel(), np.ravel(record.hidden)  # type: ignore[arg-type]
     # The level is drawn given the state that followed. No step follows an episode's last, so its draw is idle.
     level = Lottery(model.by_level().mT.numpy()).draw(rng, action, hidden, np.roll(hidden, -1))
     lengths, midway = np.full(episodes, time), np.zeros(episodes, dtype=bool)
-    steps = Steps(model, lengths, record.seen[:, 0], midway, action, level, record.observation.reshape(len(action), -1))
-    mass, left = record.weight * gamma ** np.arange(time) / episodes, gamma**time * record.next_weight[:, -1].mean()
+    steps = Steps(
+        model, lengths, record.seen[:, 0], midway, action, level, record.observation.reshape(len(action), -1)
+    )
+    mass, left = (
+        record.weight * gamma ** np.arange(time) / episodes,
+        gamma**time * record.next_weight[:, -1].mean(),
+    )
     mass *= _with_tail(mass.sum(axis=0), left, gamma, (horizon or math.inf) - time)
-    return Occupancy(steps, mass.ravel(), (record.next_weight / record.weight.clip(min=1e-300)).ravel())
+    return Occupancy(
+        steps, mass.ravel(), (record.next_weight / record.weight.clip(min=1e-300)).ravel(), gamma
+    )
 
 
 def _with_tail(alive: NDArray, left: float, gamma: float, steps_left: float) -> NDArray:

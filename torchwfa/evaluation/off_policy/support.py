@@ -70,7 +70,7 @@ class Support:
 
     def blind_steps(self) -> list[Departure]:
         """Each action and context, by the plainest contexts that account for them; the commonest first."""
-        (steps, mass, _), shares = self._occupancy, dict[str, float]()
+        steps, mass, shares = self._occupancy.steps, self._occupancy.mass, dict[str, float]()
         unexplained = mass / mass.sum()
         for values, blind, texts in self.contexts:
             unknown = blind[values, steps.action]

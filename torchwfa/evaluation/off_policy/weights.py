@@ -47,18 +47,15 @@ class Balancing:
             rows = np.flatnonzero(steps.action == action)
             uses, beliefs = (
                 indicators[rows].sum(axis=0),
-                steps.belief[rows].reshape(len(rows), -1).astype(float),
+                steps.belief.reshape(len(cell), -1)[rows].astype(float),
             )
             columns = np.argsort(-uses, kind="stable")[: min(_MOST_INDICATORS, np.count_nonzero(uses))]
             used = indicators[rows][:, columns]
             weighted = beliefs * precision[rows, None], used * precision[rows, None]
             cross = weighted[1].T @ beliefs
             gram = np.block([[weighted[0].T @ beliefs, cross.T], [cross, (weighted[1].T @ used).toarray()]])
-            ridge = (
-                np.append(np.ones(beliefs.shape[1]), np.repeat(ridges, self._sizes))
-                * len(rows)
-                / (1 / precision[rows]).sum()
-            )
+            typical = 1 / np.mean(1 / precision[rows]) if len(rows) else 1.0
+            ridge = typical * np.append(np.ones(beliefs.shape[1]), np.repeat(ridges, self._sizes))
             gram[np.diag_indices(len(gram))] += np.append(
                 ridge[: beliefs.shape[1]], ridge[beliefs.shape[1] + columns]
             )

@@ -166,8 +166,7 @@ def _counting(rollouts: Rollouts, graph: Graph, deadline: Deadline) -> Graph:
     )
     resets = rollouts.vector_actions[graph.plans] == deadline.action
     waited = np.minimum(np.arange(1, deadline.steps + 2), deadline.steps)[:, None, None] * ~resets[:, None]
-    due = (waited == deadline.steps) & rollouts.allowed[:, deadline.action]
-    targets = np.where(due, resets.argmax(), graph.successors)
+    targets = np.where(waited == deadline.steps, resets.argmax(), graph.successors)
     successors = (targets + len(resets) * waited * ~resets[targets]).reshape(-1, len(graph.starts))
     return graph._replace(plans=np.tile(graph.plans, deadline.steps + 1), successors=successors)
 
