@@ -100,16 +100,16 @@ def main() -> None:
             targets[f"Wear: {true / len(runs):.0f}, at least -1150"] = true / len(runs) >= -1150
     if every:
         _, held, _, _, false, harmful, slowdowns = zip(*every, strict=True)
+        slowest = max(slowdowns)
         targets |= {
             f"the interval holds in {mean(held):.0%} of {len(every)} fits, at least 88%": mean(held) >= 0.88,
             f"false gains in {mean(false):.1%}, at most 5%": mean(false) <= 0.05,
             f"{sum(found)} of {len(found)} clear gains are found, at least 80%": sum(found)
             >= 0.8 * len(found),
             f"{mean(harmful):.1%} of the policies are harmful, at most 5%": mean(harmful) <= 0.05,
-            f"fit takes {median(slowdowns):.2f} times as long, and up to {max(slowdowns):.2f}; at most 2": max(
-                slowdowns
-            )
-            <= 2,
+            f"fit takes {median(slowdowns):.2f} times as long in the median, and {slowest:.2f} at most; 2": (
+                slowest <= 2
+            ),
         }
     conclude(targets | (rules(seeds) if "rules" in (given.worlds or ["rules"]) else {}))
 

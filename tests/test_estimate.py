@@ -2,26 +2,25 @@
 
 import dataclasses
 import json
-import math
+import re
 
+import logged_worlds as worlds
 import numpy as np
 import pytest
+import scipy.stats
 import torch
-from oracles import cue_game, logged, random_pomdp, uniform_q, uniformly
-from torchwfa.evaluation.maximisation_bias import maximisation_bias
-from torchwfa.evaluation.model_based import occupancy_in
-from torchwfa.learning.estimate.auxiliary import ActionPrediction
+from oracles import cue_game, logged, random_pomdp, uniformly
 
 import torchwfa
-from torchwfa import POMDP, Trajectories, evaluate
-from torchwfa.data.encoding import encode
-from torchwfa.learning.corpus import Corpus
-from torchwfa.learning.likelihood import Likelihood
-from torchwfa.learning.splitting import perturbed
-from torchwfa.models.emissions.categorical import Categorical
+from torchwfa import POMDP, Estimate, Rule, Trajectories, evaluate
+from torchwfa.data.encoding import Encoding
+from torchwfa.data.rewards import RewardLevels
+from torchwfa.evaluation.off_policy.doubly_robust import DoublyRobust
+from torchwfa.evaluation.off_policy.linearised import Linearised
+from torchwfa.evaluation.off_policy.logged import Logged
+from torchwfa.evaluation.off_policy.occupancy import occupancies_in
+from torchwfa.evaluation.off_policy.steps import Steps
 from torchwfa.models.model import Model
-from torchwfa.planning.pessimism import behaviour_penalty, behaviour_values
-from torchwfa.planning.solve import make_agent
 
 TIGER = torchwfa.tiger()
 
@@ -42,10 +41,12 @@ def holds(interval, truth):
 def test_a_rollout_earns_what_each_world_pays():
     pomdps = [random_pomdp(seed, sharpness=4) for seed in range(3)]
     agent = torchwfa.solve(pomdps[0], planner="greedy")
-    for pomdp in pomdps:
-        occupancy = occupancy_in(world_of(pomdp), agent, 4000, np.random.default_rng(0))
+    found = occupancies_in(
+        list(map(world_of, pomdps)), agent, agent.gamma, None, 2000, np.random.default_rng(0)
+    )
+    for pomdp, occupancy in zip(pomdps, found, strict=True):
         earned = evaluate(agent, pomdp, episodes=500)
-        assert occupancy.value == pytest.approx(earned.mean, abs=4 * earned.stderr)
+        assert occupancy.returns.mean() == pytest.approx(earned.mean, abs=4 * earned.stderr)
         assert occupancy.use.sum() == pytest.approx(1)
 
 
@@ -57,80 +58,8 @@ def test_a_rollout_pays_the_tail_of_a_cycle(gamma, survival):
         np.eye(5)[0], np.roll(np.eye(5), 1, axis=1)[:, None], np.ones((5, 1, 1)), np.eye(5)[0][:, None]
     )
     agent = torchwfa.solve(ring, gamma=gamma, planner="greedy")
-    earned = occupancy_in(world_of(ring, survival), agent, 2, np.random.default_rng(0)).value
-    assert earned == pytest.approx(1 / (1 - (gamma * survival) ** 5), rel=3e-4)
-
-
-def test_maximisation_bias_matches_a_simulation_of_logs_of_equal_actions():
-    rng, visits, deviation = np.random.default_rng(0), 100, 2
-
-    def bias(rewards):
-        bandit = POMDP([1], np.ones((1, 10, 1)), np.ones((1, 10, 1)), [rewards])
-        return maximisation_bias(
-            world_of(bandit), np.full((1, 10), visits), np.full((1, 10), deviation**2), 0.5, rng
-        )
-
-    # Every action is worth 0, so all that the best one seems to earn is bias. The horizon is 2.
-    logged_means = rng.normal(0, deviation, (150, visits, 10)).mean(axis=1)
-    assert np.mean(list(map(bias, logged_means))) == pytest.approx(
-        2 * logged_means.max(axis=1).mean(), rel=0.1
-    )
-    assert bias(10 * np.eye(10)[0]) == pytest.approx(0, abs=1e-9)
-
-
-def test_equal_habits_are_worth_the_uniform_policy_and_cost_nothing():
-    pomdp, visits = random_pomdp(0), np.full((3, 2), 50.0)
-    values = behaviour_values(pomdp.T.transpose(1, 0, 2), pomdp.R, visits, pomdp.discount)
-    assert values == pytest.approx(uniform_q(pomdp).mean(axis=1))
-    assert behaviour_penalty(pomdp._operators, visits, 0.9) is None
-
-
-def corridor(length, wrong_turn):
-    """Walking right reaches a payment and then the start. The other action steps this far."""
-    steps = np.stack([np.arange(length) + wrong_turn, np.arange(1, length + 1)], axis=1).clip(min=0) % length
-    return POMDP(
-        np.eye(length)[0], np.eye(length)[steps], np.eye(length)[:, None].repeat(2, axis=1),
-        np.outer(np.eye(length)[-1], [wrong_turn == 1, 1]), discount=0.95,
-    )  # fmt: skip
-
-
-def test_a_habit_wins_against_a_slight_gain_but_not_a_large_one():
-    def first_action(pomdp):
-        visits = np.tile([9000.0, 1000.0, 1000.0][: len(pomdp.actions)], (len(pomdp.states), 1))
-        agents = (
-            make_agent(pomdp._operators, 0.95, "point_based", None, 0, visits=visits, regularised=wary)
-            for wary in (False, True)
-        )
-        return [agent.episode().act() for agent in agents]
-
-    level = corridor(6, 1)
-    slightly_better = POMDP(
-        level.start, level.T[:, [0] * 3], level.O[:, [0] * 3], level.R[:, :1] + [0, 0.005, -1]
-    )
-    assert first_action(slightly_better) == ["1", "0"]
-    assert first_action(corridor(20, -1)) == ["1", "1"]
-
-
-def test_pessimism_chooses_the_plan_but_is_left_out_of_its_value(tmp_path):
-    pomdp = corridor(6, -1)
-    make_agent(pomdp._operators, 0.95, "point_based", None, 0, visits=np.full((6, 2), 20)).save(
-        tmp_path / "a"
-    )
-    assert torchwfa.load(tmp_path / "a").episode().value() == pytest.approx(0.95**5 / (1 - 0.95**6), rel=0.01)
-
-
-def test_action_prediction_adds_only_the_chances_of_the_actions():
-    alphabet, strings = encode(cue_game(300))
-    plain, auxiliary = (
-        Likelihood(Corpus.of(alphabet, strings), Categorical),
-        ActionPrediction(alphabet, strings),
-    )
-    model = perturbed(plain, plain.m_step(plain.prior(3, 2)), 0.0, 1.0, torch.Generator().manual_seed(0))
-    wide = auxiliary.widened(model)
-    assert all(map(torch.equal, auxiliary.narrowed(wide).probabilities(), model.probabilities()))
-    wide.emission.weights[-1] = 1 / 3
-    extra = auxiliary.likelihood.e_step(wide)[1] - plain.e_step(model)[1]
-    assert extra == pytest.approx(-strings.num_steps * math.log(3), rel=1e-4)
+    (occupancy,) = occupancies_in([world_of(ring, survival)], agent, gamma, None, 2, np.random.default_rng(0))
+    assert occupancy.returns.mean() == pytest.approx(1 / (1 - (gamma * survival) ** 5), rel=3e-4)
 
 
 def test_tiger(tiger_data, tmp_path):
@@ -192,6 +121,7 @@ def test_a_signed_model_with_a_first_observation_and_an_end():
 def test_sensors_with_gaps_and_a_step_that_is_hardly_logged():
     rng, shape = np.random.default_rng(0), (30, 60)
     hot = rng.random((shape[0], shape[1] + 1)) < 0.5
+    hot[:, 0] = np.arange(len(hot)) % 2
     # The logger vents only when it is cold, and so the log cannot say what venting does when it is hot.
     vent = (rng.random(shape) < 0.5) & ~hot[:, :-1]
     readings = np.stack([np.where(hot, "hot", "cold"), rng.choice(["on", "off", ""], hot.shape)], axis=2)
@@ -204,16 +134,13 @@ def test_sensors_with_gaps_and_a_step_that_is_hardly_logged():
     assert agent.episode({"heat": "cold"}).act() == "vent"
     assert holds(agent.estimate, 0)
     assert holds(agent.estimate.logger, -0.25 / 0.2)
-    (warning,) = agent.estimate.warnings
-    assert "'vent' in state" in warning
-    assert "heat 'hot'" in warning
     assert np.sum(agent.estimate.coverage.supported) == 3
 
-    bold = fit(data, 0.8, planner="greedy")
+    bold = fit(data, 0.8, planner="greedy", shield=False)
     assert bold.episode({"heat": "hot"}).act() == "vent"
     assert bold.estimate.low < 0  # what it would earn if venting when hot cost as much as running does
     assert not bold.estimate.established
-    assert any("before relying on it: 'vent' in state" in warning for warning in bold.estimate.warnings)
+    assert any("'vent' after heat 'hot'" in warning for warning in bold.estimate.warnings)
 
 
 def test_a_log_that_is_too_small_claims_nothing():
@@ -255,8 +182,178 @@ def test_an_answer_to_a_reading_that_the_logger_never_gave():
     # The logger stops at every alarm. A model of one state sees only that running pays.
     readings, actions = np.where(alarm, "alarm", "quiet"), np.where(alarm[:, :-1], "stop", "run")
     data = Trajectories(actions, readings[:, 1:], 1.0 * (actions == "run"), first_observations=readings[:, 0])
-    agent = fit(data, 0.8, num_states=1)
+    agent = fit(data, 0.8, num_states=1, shield=False)
     assert agent.episode("alarm").act() == "run"
     assert agent.estimate.low < 0.8 / 0.2  # what it earns if ignoring an alarm pays nothing
     assert not agent.estimate.established
-    assert any("'run' after observation 'alarm', logged 0 times" in own for own in agent.estimate.warnings)
+    assert any("'run' after observation 'alarm'" in own for own in agent.estimate.warnings)
+
+
+def test_beliefs_are_the_models_own():
+    pomdp = random_pomdp(0, sharpness=4)
+    model, data = world_of(pomdp), torchwfa.sample(pomdp, 20, episode_length=20)
+    seen, agent = data.observation[:, None], torchwfa.solve(pomdp, planner="greedy")
+    steps = Steps(
+        model, data.lengths, np.array([[-1]]), np.array([False]), data.action, 0 * data.action, seen
+    )
+    state = agent.reset()
+    for belief, action, observation in zip(steps.belief, data.action, data.observation, strict=True):
+        assert belief == pytest.approx(np.tile(state, (2, 1)), abs=1e-6)
+        state = agent.update(state, torch.tensor([action]), torch.tensor([observation]))
+
+
+def test_the_residuals_mend_a_wrong_model():
+    pomdp = random_pomdp(1, sharpness=4)
+    data, agent = (
+        Trajectories(**logged(pomdp, uniformly(pomdp), 400, 50)),
+        torchwfa.solve(pomdp, planner="greedy"),
+    )
+    encoding = Encoding.fit(data)._replace(levels=RewardLevels.single(data.action, data.reward))
+    wrong = dataclasses.replace(world_of(pomdp), rewards=pomdp.R + np.array([[3, -1], [0, 2], [1, 1]]))
+    log, rng = Logged(data, encoding, agent.gamma), np.random.default_rng(0)
+    (occupancy,) = occupancies_in([wrong], agent, agent.gamma, None, 500, rng)
+    mended, truth = (
+        DoublyRobust(log, log.steps(wrong), occupancy, rng).estimate(),
+        evaluate(agent, pomdp).mean,
+    )
+    assert abs(mended.value - truth) < min(mended.margins[0], 0.2 * abs(occupancy.returns.mean() - truth))
+
+
+def test_an_interval_of_many_equal_units_is_students():
+    influence = np.tile([0.1, -0.1], 10)
+    interval = Linearised(1, influence, 0, np.zeros(2), np.zeros(2)).interval(-9, 9, 0)
+    assert interval[1:] == pytest.approx(scipy.stats.t.interval(0.9, 19, 1, np.linalg.norm(influence)))
+
+
+def test_a_time_limit_is_no_hazard_and_no_gain():
+    estimate = fit(worlds.log_of(worlds.Year(), 0), 0.95).estimate
+    assert holds(estimate, -(1 - 0.95**52) / 0.05)
+    assert estimate.high - estimate.low < 2
+    assert not estimate.established
+    assert re.search(
+        r"log about [\d,]+ more steps.*after observation.*Keep current practice", estimate.warnings[0]
+    )
+
+
+def test_a_disaster_that_one_action_was_spared_is_no_gain():
+    rng, shape = np.random.default_rng(0), (40, 50)
+    action = rng.integers(3, size=shape)
+    reward = 1 + 0.1 * rng.normal(size=shape)
+    reward.flat[rng.choice(np.flatnonzero(action), 3)] = -1000
+    estimate = fit(Trajectories(action, 0 * action, reward), 0.9).estimate
+    assert holds(estimate, (1 - 1000 * 3 / 2000) / 0.1)
+    assert not estimate.established
+
+
+@pytest.mark.parametrize(
+    ("world", "cause"),
+    [
+        (worlds.Ageing, "depend on the episode's age"),
+        (worlds.Seasons, "depend on the episode's age"),
+        (worlds.Drift, "The process drifts"),
+        (worlds.Quitting, "stop after '2'.*no end flag"),
+    ],
+)
+def test_a_failed_check_withholds_the_verdict(world, cause):
+    estimate = torchwfa.estimate(Rule(0), worlds.log_of(world(), 0))
+    assert (estimate.usable, estimate.established, estimate.gain.value) == (False, False, 0)
+    assert re.search(cause, " ".join(estimate.warnings))
+    assert estimate.warnings[-1] == "Keep current practice meanwhile."
+    assert not Estimate.from_stored(estimate.to_stored()).usable
+
+
+def test_a_logger_that_improves_is_named():
+    rng, shape = np.random.default_rng(0), (60, 30)
+    action = (rng.random(shape) < np.linspace(0.1, 0.9, 60)[:, None]) * 1
+    estimate = torchwfa.estimate(
+        Rule(1), Trajectories(action, 0 * action, action + rng.normal(0, 0.3, shape)), 0.8
+    )
+    assert "logged decisions drift" in estimate.warnings[0]
+
+
+def test_an_interval_keeps_to_what_the_endings_allow():
+    rng = np.random.default_rng(0)
+    lengths, lived = rng.integers(1, 6, 40), rng.random(40) < 0.8
+    reward = np.zeros(lengths.sum())
+    reward[lengths.cumsum() - 1] = lived
+    action = rng.integers(2, size=len(reward))
+    data = Trajectories(action, 0 * action, reward, lengths=lengths, terminated=np.ones(40))
+    assert torchwfa.estimate(Rule(0), data, 0.999)[1:3] == (0, 1)
+
+
+def above(level):
+    return Rule(lambda reading: int((reading["observation"] or 0) > level))
+
+
+def test_one_threshold_against_another():
+    world = worlds.ExploredWear()
+    estimate = torchwfa.estimate(above(3.8), worlds.log_of(world, 0), against=above(5.5))
+    low, high = (worlds.worth(world, lambda seen, *_, at=at: (seen > at) * 1, 4000)[0] for at in (3.8, 5.5))
+    assert holds(estimate, low)
+    assert holds(estimate.baseline, high)
+    assert holds(estimate.gain, low - high)
+    assert estimate.established
+
+
+@pytest.mark.parametrize(
+    ("world", "level", "cause"),
+    [
+        (worlds.Wear, 99, r"never shows.*'0' after observation \d"),
+        (worlds.Odometer, 999, "past the logged range|goes without '1' for longer"),
+    ],
+)
+def test_a_rule_that_goes_where_the_log_never_did_is_not_judged(world, level, cause):
+    world = world()
+    world.steps = 3000
+    estimate = torchwfa.estimate(above(level), worlds.log_of(world, 0), world.gamma)
+    assert not estimate.usable
+    assert re.search(cause, " ".join(estimate.warnings))
+
+
+def test_an_agent_on_a_new_log_with_other_bins_and_a_policy_of_ones_own():
+    class TopBin:
+        def reset(self, batch_size, observation=None):
+            return observation
+
+        def act(self, state):
+            return (state == len(new.observations) - 1).long()
+
+        def update(self, state, action, observation, reward=None):
+            return observation
+
+    world = worlds.ExploredWear()
+    world.steps = 3000
+    agent, new = fit(worlds.log_of(world, 0), 0.95, estimate=False), worlds.log_of(world, 1)
+    assert agent.bins != new.bins
+    estimate, (edge,) = torchwfa.estimate(agent, new, against=TopBin()), new.bins["observation"][-1:]
+    assert holds(estimate, worlds.worth(world, worlds.driven(agent))[0])
+    assert holds(estimate.baseline, worlds.worth(world, lambda seen, *_: (seen >= edge) * 1)[0])
+
+
+def test_an_agent_knows_the_log_that_it_learned_from(tmp_path):
+    rng, shape = np.random.default_rng(0), (40, 50)
+    action, reward = rng.integers(12, size=shape), rng.normal(size=shape)
+    fit(Trajectories(action, 0 * action, reward), 0.5, estimate=False).save(tmp_path / "agent.pt")
+    agent = torchwfa.load(tmp_path / "agent.pt")
+    known, disguised = (
+        torchwfa.estimate(agent, Trajectories(action[::-1], 0 * action, reward[::-1] + nudge))
+        for nudge in (0, 1e-3)
+    )
+    assert holds(known, 0)
+    assert known.value < disguised.value - 0.1
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        (Rule(lambda reading: reading["heat"]), "no sensor heat, only observation"),
+        (Rule(lambda reading: reading.get("heat")), "no sensor heat"),
+        (Rule(lambda reading: reading["observation"][9]), r"failed on {'observation': None}: TypeError"),
+        (Rule("wait"), "on {'observation': None} the rule chose 'wait', but the actions are listen"),
+        (torchwfa.solve(random_pomdp(0), planner="greedy"), "action '0' that this log lacks"),
+        (lambda reading: "listen", "wrap a function"),
+    ],
+)
+def test_a_policy_that_does_not_fit_is_told_why(policy, message):
+    with pytest.raises(ValueError, match=message):
+        torchwfa.estimate(policy, torchwfa.sample(TIGER, 300))

@@ -61,7 +61,7 @@ def blind_spots(data: Trajectories) -> list[NDArray]:
 
 
 def shunned(context: NDArray, size: int, action: NDArray, num_actions: int, fewest: int = 1) -> NDArray:
-    """[size + 1, actions]: whether an action [steps] followed a context [steps] too seldom, and not by chance.
+    """[size + 1, actions]: whether an action [steps] followed a context [steps] too seldom for chance.
 
     The behaviour policy is cloned by empirical Bayes: in each context it is drawn from a Dirichlet about the
     actions' overall shares, with the likeliest concentration. A context of −1 is none.

@@ -20,8 +20,9 @@ from torchwfa.data.support import ranges, raw_before, readings_before
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.evaluation.off_policy.adapter import InModel, with_raw
 from torchwfa.evaluation.off_policy.cross_fitting import Fold
-from torchwfa.evaluation.off_policy.judgement import Judged, verdict
+from torchwfa.evaluation.off_policy.judgement import Judged
 from torchwfa.evaluation.off_policy.logged import Logged
+from torchwfa.evaluation.off_policy.verdict import verdict
 from torchwfa.learning.corpus import Corpus
 from torchwfa.learning.em import em
 from torchwfa.learning.likelihood import Likelihood
@@ -29,8 +30,8 @@ from torchwfa.learning.settings import Settings
 from torchwfa.learning.shielding import shielded
 from torchwfa.learning.smoothing import smoothed
 from torchwfa.learning.splitting import perturbed
-from torchwfa.models.model import Model
 from torchwfa.learning.start import as_wfa, initial_wfa, searched_wfa, seen_by, with_model_chosen
+from torchwfa.models.model import Model
 from torchwfa.models.process import ProcessWFA
 from torchwfa.models.stochastic import StochasticWFA
 from torchwfa.planning.solve import make_agent
@@ -51,7 +52,7 @@ def estimate(
 ) -> Estimate:
     """What a log says that an agent, a `Rule` or any other `Policy` would earn, and whether that is a gain.
 
-    An agent's actions, sensors and readings are matched by name. A policy of your own goes by the log's indices.
+    An agent's actions and sensors are matched by name. A policy of your own goes by the log's indices.
 
     Args:
         gamma: by default the policy's, or else the baseline's, or else 0.95.

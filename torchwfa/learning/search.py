@@ -63,8 +63,8 @@ class Search:
         """From the result of a search on part of this data, and what that search has `overspent`."""
         self.likelihood.work = overspent
         start = em(self.likelihood, perturbed(self.likelihood, model, 0.002, 0.0, self._generator), 6)
-        best = self.grown(start, tries=1, share=1 / 3)
-        return self.finished(best, _EM_STEPS_AT_END if final else 1)
+        best = self.grown(start, tries=1, share=1 / 3, by_turns=False)
+        return self.finished(best, final=final)
 
     @property
     def overspent(self) -> float:
@@ -83,10 +83,13 @@ class Search:
     def climbed(self, start: Model, steps: int | None = None) -> Fit:
         return em(self.likelihood, self.likelihood.ascend(start, steps or ASCENT_STEPS))
 
-    def grown(self, best: Fit, tries: int, share: float) -> Fit:
-        """Split, climb and merge, until so many tries in a row fail or this share of the budget is spent."""
+    def grown(self, best: Fit, tries: int, share: float, *, by_turns: bool = True) -> Fit:
+        """Split, climb and merge, until so many tries in a row fail or this share of the budget is spent.
+
+        by_turns: whether every other try splits by memory. Only copies can break a symmetry.
+        """
         likelihood, failures = self.likelihood, 0
-        for by_memory in itertools.cycle((False, True)):
+        for by_memory in itertools.cycle((False, by_turns)):
             if failures == tries or likelihood.work >= share * self._budget or best.k >= self._room():
                 break
             size = min(max(2 * best.k, ROOMY * (1 + failures)), self._room())
@@ -113,12 +116,13 @@ class Search:
                 best, highest = fit, value
         return best
 
-    def finished(self, best: Fit, em_steps: int = _EM_STEPS_AT_END) -> Model:
+    def finished(self, best: Fit, *, final: bool = True) -> Model:
         """No larger than was asked for; converged; and smoothed."""
         likelihood, wanted = self.likelihood, self._wanted
         if wanted is not None and best.k > wanted:
             best = self.climbed(shrunk(likelihood, best, wanted).model)
-        best = em(likelihood, best.model, em_steps, discount=_DISCOUNT)
+        if final:  # until then, a rare step may be the first sign of a new state
+            best = em(likelihood, best.model, _EM_STEPS_AT_END, discount=_DISCOUNT)
         chain = self._markov_chain(min(2, best.model.num_contexts))
         if chain is not None and self.held_out(chain) > self.held_out(best) + _CLEAR_GAIN:
             best = chain

@@ -9,7 +9,7 @@ from torchwfa.models.model import SignedError
 from torchwfa.policies.agent import Agent
 from torchwfa.policies.shield import Shield, ShieldedAgent
 
-_EPISODES, _MOST_TIME, _NEARLY_NEVER = 100, 500, 0.25
+_EPISODES, _MOST_TIME, _MOST = 32, 500, 0.75
 
 
 def shielded(agent: Agent, data: Trajectories, seed: int) -> Agent:
@@ -23,7 +23,7 @@ def shielded(agent: Agent, data: Trajectories, seed: int) -> Agent:
 
 
 def _neglects(agent: Agent, deadline: Deadline, rng: np.random.Generator) -> bool:
-    """Whether nearly all of its episodes would miss it. A policy that keeps time by its readings needs none."""
+    """Whether most of its episodes would miss it. A policy that keeps time by its readings needs none."""
     try:
         model = agent._model
     except SignedError:
@@ -31,6 +31,6 @@ def _neglects(agent: Agent, deadline: Deadline, rng: np.random.Generator) -> boo
     waiting, steps = np.ones(_EPISODES), min(deadline.steps, _MOST_TIME)
     for moment in rollout(model, agent, episodes=_EPISODES, horizon=steps, rng=rng):
         waiting *= moment.action != deadline.action
-        if waiting.mean() < 1 - _NEARLY_NEVER:
+        if waiting.mean() < _MOST:
             return False
     return True

@@ -220,11 +220,15 @@ class Agent(Named):
     def _best_allowed(self, belief: Tensor, allowed: NDArray | None) -> tuple[Tensor, Tensor]:
         """The same for beliefs [batch, k], among the vectors whose actions are allowed [batch, actions]."""
         best, size = np.empty(len(belief), dtype=np.int64), max(1, _SCORES_AT_ONCE // len(self._vectors))
+        actions = self._vector_actions.numpy()
         for rows in (slice(first, first + size) for first in range(0, len(belief), size)):
             scores = (belief[rows] @ self._vectors.T).numpy()  # numpy's argmax is four times as fast
-            if allowed is not None:
-                scores[~allowed[rows][:, self._vector_actions.numpy()]] = -np.inf
             best[rows] = scores.argmax(axis=1)
+            if allowed is not None:
+                again = np.flatnonzero(~allowed[rows][np.arange(len(scores)), actions[best[rows]]])
+                best[rows][again] = np.where(allowed[rows][again][:, actions], scores[again], -np.inf).argmax(
+                    axis=1
+                )
         return (belief * self._vectors[best]).sum(dim=1), torch.from_numpy(best)
 
     def _readings(self, observation: Tensor, batch_size: int) -> NDArray:

@@ -41,8 +41,8 @@ class Estimate(_Figures):
     """The policy's true discounted return, judged from the log alone: `value`, within `low` to `high`.
 
     Attributes:
-        usable: False where the log cannot judge the policy. The first warning then says why, the interval spans
-            all that is possible, and the gain is 0.
+        usable: False where the log cannot judge the policy. The first warning then says why, the interval
+            spans all that is possible, and the gain is 0.
         baseline: the return of the policy given as `against`; otherwise None.
     """
 

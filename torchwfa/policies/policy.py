@@ -7,8 +7,8 @@ from torch import Tensor
 
 @runtime_checkable
 class Policy(Protocol):
-    """Chooses actions for a batch of episodes. `Agent`, `Controller` and `Rule` are policies; so is any class with
-    these three methods.
+    """Chooses actions for a batch of episodes. `Agent`, `Controller` and `Rule` are policies; so is any
+    class with these three methods.
 
     A state is whatever the policy remembers. Actions and observations are indices, with −1 for a missing
     reading; an observation is [batch], or [batch, sensors]. `reward` is None, unless the policy has an

@@ -1,6 +1,7 @@
 """A policy that a person can write in a line."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,26 +10,27 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchwfa.data.cuts import midpoints
 from torchwfa.data.names import PLAIN, Named, Names, as_number, position
 
-Values = Callable[[NDArray], Sequence[Sequence[Any]]]
+Values = Callable[[NDArray], Sequence[NDArray]]
 """From readings [n, sensors] as indices, to each sensor's [n] values, as a rule is given them."""
 
 
 class Rule:
     """A `Policy` that chooses from the latest readings alone: `Rule("run")`, or `Rule(function)`.
 
-    The function is given a dict from each sensor's name to its raw value, or None if that is missing. It returns
-    an action's name. A lone sensor is also called "observation".
+    The function is given a dict from each sensor's name to its raw value, or None if that is missing. It
+    returns an action's name. A lone sensor is also called "observation".
     """
+
+    _names: Names | None = None
+    _values: Values | None = None
 
     def __init__(self, choose: Callable[[dict[str, Any]], object] | str | int) -> None:
         if not callable(choose) and not isinstance(choose, str | int | np.integer):
             raise ValueError(f"a Rule takes a function of the readings, or an action's name; got {choose!r}")
-        self._choose, self._names, self._values = choose, None, None
-
-    _names: Names | None
-    _values: Values | None
+        self._choose = choose
 
     def on(self, source: Named) -> "Rule":
         """The same rule, taking and giving the indices of a log, a built-in environment or an agent.
@@ -46,9 +48,8 @@ class Rule:
         return unseen if observation is None else np.asarray(observation).reshape(batch_size, -1)
 
     def act(self, state: NDArray) -> Tensor:
-        return torch.from_numpy(
-            self._actions(self._values(state) if self._values else values_of(self._bound, state))
-        )
+        values = self._values(state) if self._values else values_of(self._bound, state)
+        return torch.from_numpy(self._actions(values))
 
     def update(
         self, state: NDArray, action: Tensor, observation: Tensor, reward: Tensor | None = None
@@ -69,7 +70,7 @@ class Rule:
             raise ValueError("this rule does not know what the indices stand for; use rule.on(data or env)")
         return self._names
 
-    def _actions(self, columns: Sequence[Sequence[Any]]) -> NDArray:
+    def _actions(self, columns: Sequence[NDArray]) -> NDArray:
         """Each sensor's [n] values → [n] indices of actions."""
         names, choose, indices = self._bound, self._choose, dict[str, int]()
         sensors, actions = names.sensors or [names.lone_sensor or PLAIN], []
@@ -97,24 +98,20 @@ class _Reading(dict[str, Any]):
             return next(iter(self.values()))
         raise KeyError(f"there is no sensor {sensor}, only {', '.join(self)}")
 
-    def get(self, sensor: str, default: Any = None) -> Any:  # type: ignore[override]
+    def get(self, sensor: str, default: Any = None) -> Any:
         return default if self[sensor] is None else self[sensor]
 
 
 def values_of(names: Names, readings: NDArray) -> list[NDArray]:
-    """A sensor whose readings are all named by numbers gives those numbers."""
-    columns = []
-    for sensor, column in enumerate(readings.T):
-        numbers = list(map(as_number, names.readings[sensor]))
-        if (edges := dict(names.bins).get(sensor)) and np.isnan(numbers).any():
-            numbers = np.convolve(
-                [np.nextafter(edges[0], -np.inf), *edges, edges[-1]], [0.5, 0.5], "valid"
-            ).tolist()
-            numbers[0] = np.nextafter(edges[0], -np.inf)
-        values = (
-            names.readings[sensor]
-            if np.isnan(numbers).any()
-            else [int(x) if x % 1 == 0 else x for x in numbers]
-        )
-        columns.append(np.array([*values, None], dtype=object)[column])
-    return columns
+    """Indices [n, sensors] → each sensor's [n] values."""
+    return [np.array([*_values(names, j), None], dtype=object)[column] for j, column in enumerate(readings.T)]
+
+
+def _values(names: Names, sensor: int) -> Sequence[object]:
+    """Numbers, if every reading is named by one or is a bin; otherwise the names."""
+    numbers, edges = list(map(as_number, names.readings[sensor])), dict(names.bins).get(sensor)
+    if np.isfinite(numbers).all():
+        return [int(number) if number.is_integer() else number for number in numbers]
+    if edges:
+        return [math.nextafter(edges[0], -math.inf), *midpoints(np.array(edges)).tolist(), edges[-1]]
+    return names.readings[sensor]

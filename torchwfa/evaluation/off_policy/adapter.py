@@ -16,7 +16,7 @@ from torchwfa.policies.rule import Rule, values_of
 
 
 class InModel:
-    """A model shows bins, with a reward that is seen as the last. A policy is given logged numbers from them."""
+    """A model shows bins, the last of them a reward that is seen. A policy gets logged numbers from them."""
 
     def __init__(self, policy: Policy, names: Names, data: Trajectories, rng: np.random.Generator) -> None:
         """names: the policy's, unless it has its own. data: with the model's names."""
@@ -63,9 +63,10 @@ class InModel:
 
 def with_raw(values: list[NDArray], raw: dict[int, NDArray]) -> list[NDArray]:
     """Each sensor's values [n] for a rule, with some replaced by their numbers [n]."""
-    return [
-        np.where(np.isnan(raw[j]), None, raw[j]) if j in raw else column for j, column in enumerate(values)
-    ]  # type: ignore[call-overload]
+    for sensor, numbers in raw.items():
+        values[sensor] = numbers.astype(object)
+        values[sensor][np.isnan(numbers)] = None
+    return values
 
 
 class _Pool:
@@ -74,12 +75,11 @@ class _Pool:
     def __init__(self, numbers: NDArray, edges: Sequence[float]) -> None:
         numbers = np.sort(numbers[~np.isnan(numbers)])
         bounds = np.array([0, *np.searchsorted(numbers, np.array(edges, numbers.dtype)), len(numbers)])
+        if numbers.dtype == np.float32:  # by way of text, lest 0.7 fall below an edge at 0.7
+            numbers = numbers.astype(str).astype(float)
         # An empty bin holds a number at its edge, and a missing reading, last, holds NaN.
         spares = [np.nextafter(edges[0], -np.inf) if edges else 0.0, *edges, np.nan]
-        self._numbers, self._sizes = (
-            np.append(numbers.astype(str).astype(float) if numbers.itemsize < 8 else numbers, spares),
-            np.append(np.diff(bounds), 0),
-        )
+        self._numbers, self._sizes = np.append(numbers, spares), np.append(np.diff(bounds), 0)
         self._begins = np.where(self._sizes > 0, bounds, len(numbers) + np.arange(len(spares)))
 
     def draw(self, bins: NDArray, rng: np.random.Generator) -> NDArray:

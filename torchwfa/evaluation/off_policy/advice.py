@@ -28,15 +28,15 @@ _NOTABLE, _MOST_NAMED, _FEWEST_STARTS, _TRIAL_STEPS, _HOPELESS = 0.005, 3, 10, 3
 def unlogged(who: str, support: Support) -> str:
     named = "; ".join(step.what for step in support.blind_steps()[:_MOST_NAMED])
     return (
-        f"{who} does what the log never shows at {support.blind_share:.1%} of its steps, so where that leads is "
-        f"unknown. If it is safe, try each of these about {_TRIAL_STEPS} times: {named}."
+        f"{who} does what the log never shows at {support.blind_share:.1%} of its steps, so where that "
+        f"leads is unknown. If it is safe, try each of these about {_TRIAL_STEPS} times: {named}."
     )
 
 
 def outstayed(who: str, stay: Departure) -> str:
     return (
-        f"{who} {stay.what} at {stay.share:.0%} of its steps, and the log cannot show what wears out by then. "
-        "If it is safe, let some episodes go on in that way for longer, and log them."
+        f"{who} {stay.what} at {stay.share:.0%} of its steps, and the log cannot show what wears out by "
+        "then. If it is safe, let some episodes go on in that way for longer, and log them."
     )
 
 

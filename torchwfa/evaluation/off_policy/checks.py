@@ -41,8 +41,8 @@ def one_action(data: Trajectories) -> str | None:
     if len(data.actions) > 1:
         return None
     return (
-        f"The log has only one action, '{data.actions[0]}', so there is nothing to choose and no gain to claim. "
-        "Log the other actions too."
+        f"The log has only one action, '{data.actions[0]}', so there is nothing to choose and no gain "
+        "to claim. Log the other actions too."
     )
 
 
@@ -54,9 +54,9 @@ def unflagged_endings(data: Trajectories) -> Iterator[Failure]:
         if len(uses) * bdtrc(stops[action] - 1, len(lasts), uses[action] / data.num_steps) < _CHANCE:
             yield Failure(
                 math.inf,
-                f"Episodes stop after '{data.actions[action]}' ({stops[action]:,} times of {uses[action]:,}), but "
-                "have no end flag, so they are taken to go on. If they end there, add a column named terminated "
-                "that is true in those rows.",
+                f"Episodes stop after '{data.actions[action]}' ({stops[action]:,} times of "
+                f"{uses[action]:,}), but have no end flag, so they are taken to go on. If they end there, "
+                "add a column named terminated that is true in those rows.",
             )
 
 
@@ -73,26 +73,28 @@ def failed_checks(log: Logged, residuals: NDArray, behaviour: Behaviour, length:
     if by_age:
         yield Failure(
             by_age,
-            "Rewards or endings depend on the episode's age, or change over time, in a way that the model misses. "
-            "Log the age, or whatever changes with it, as a sensor.",
+            "Rewards or endings depend on the episode's age, or change over time, in a way that the model "
+            "misses. Log the age, or whatever changes with it, as a sensor.",
         )
     if size := drift(residuals, order):
         yield Failure(
             size,
-            "The process drifts: the same steps turn out otherwise late in the log than early in it. Use only "
-            "the recent episodes, or log what changed as a sensor.",
+            "The process drifts: the same steps turn out otherwise late in the log than early in it. Use "
+            "only the recent episodes, or log what changed as a sensor.",
         )
     elif size := drift(behaviour.residuals, order):
         yield Failure(
             size,
-            "The logged decisions drift: they earn more at one end of the log than at the other, so no one "
-            "figure stands for current practice. Use only the recent episodes, or give that practice as a rule.",
+            "The logged decisions drift: they earn more at one end of the log than at the other, so no "
+            "one figure stands for current practice. Use only the recent episodes, or give that practice as "
+            "a rule.",
         )
     if (size := abs(anchor(behaviour, _CHANCE))) and not by_age:
         yield Failure(
             size,
-            f"The model misses what the log's own episodes earned, by about {abs(behaviour.surprises.mean()):.3g}. "
-            "Something that matters is not in the readings: add a sensor for it, such as the episode's age.",
+            f"The model misses what the log's own episodes earned, by about "
+            f"{abs(behaviour.surprises.mean()):.3g}. Something that matters is not in the readings: "
+            "add a sensor for it, such as the episode's age.",
         )
 
 

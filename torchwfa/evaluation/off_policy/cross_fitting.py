@@ -29,7 +29,7 @@ def cross_fitted(
     logged_return: float,
     rng: np.random.Generator,
 ) -> Linearised:
-    """whole: the method's estimate on all the steps. simulated: from a policy and models, to its occupancies."""
+    """whole: the method's estimate. simulated: from a policy and some models, to its occupancies in them."""
     models = method.steps.model, *(fold.model for fold in folds)
     on_all, *by_fold = zip(*(simulated(fold.policy, *models) for fold in folds), strict=True)
     values = np.empty((2, 2))  # [judging fold, policy's fold]
@@ -42,8 +42,8 @@ def cross_fitted(
         values[::-1].trace() / 2,
     )
 
-    # The whole log holds both halves, so half of what a policy gains on its own is luck there too. What else
-    # sets the whole log apart is its sharper model and policy: that is believed as far as the gain was confirmed.
+    # The whole log also has a sharper model than a half, and gives a better policy. Both may be more luck,
+    # so both are believed only as far as the other half confirmed the gain.
     gain = apparent - logged_return
     confirmed = float(np.clip((unseen - logged_return) / gain, 0, 1)) if gain > 0 else 0.0
     checked = unseen + confirmed * (apparent - (seen + unseen) / 2)

@@ -84,7 +84,7 @@ class DoublyRobust:
         return np.asarray(log.data.reward + log.gamma * following * ~log.ends - expected)
 
     def _values(self) -> tuple[NDArray, NDArray]:
-        """By LSTD on the policy's episodes: a value [k] for the informed belief, and one to add for each cell."""
+        """By LSTD on the policy's episodes: values [k] for the informed belief, and [cells] to add."""
         steps, mass, survival = self.occupancy.steps, self.occupancy.mass, self.occupancy.survival
         k, now = steps.model.num_states, np.delete(np.arange(len(mass)), steps.lengths.cumsum() - 1)
         cells = one_hot(self.cells.of(steps.belief)[:, None], [self.cells.count])
@@ -118,7 +118,7 @@ class DoublyRobust:
 
     @cached_property
     def _balancing(self) -> Balancing:
-        """A residual's variance is the model's for the reward's level, and the same for each action otherwise."""
+        """A residual's variance is the model's for the reward's level, plus a constant for each action."""
         action, levels = self.steps.action, self.log.encoding.levels.means[:, None]
         chances = self.steps.model.by_level().sum(dim=3).numpy()
         levels = levels - levels.mean(axis=2, keepdims=True)

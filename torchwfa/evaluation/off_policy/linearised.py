@@ -43,6 +43,7 @@ class Linearised(NamedTuple):
             stdtrit(max(2, min(freedom, len(squares) - 1)), _QUANTILE) * math.sqrt(variance), self.unseen
         )
 
-    def interval(self, least: float, most: float) -> Interval:
+    def interval(self, least: float, most: float, rounding: float) -> Interval:
         down, up = self.margins + self.bias
-        return Interval(*np.clip([self.value, self.value - down, self.value + up], least, most).tolist())
+        value, low, high = np.clip([self.value, self.value - down, self.value + up], least, most).tolist()
+        return Interval(value, float(low - rounding), float(high + rounding))

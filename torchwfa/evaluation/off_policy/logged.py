@@ -13,7 +13,7 @@ from torchwfa.data.trajectories import Trajectories
 from torchwfa.evaluation.off_policy.steps import Steps
 from torchwfa.models.model import Model
 
-FEWEST_UNITS = 20
+_FEWEST_UNITS, _CHANCE = 20, 1e-3
 
 
 class Logged:
@@ -29,13 +29,15 @@ class Logged:
     def __init__(self, data: Trajectories, encoding: Encoding, gamma: float) -> None:
         self.encoding, self.gamma, self.data = encoding, gamma, copy.copy(data)
         longest = (data.lengths == data.lengths.max()) & ~data._midway
-        limited = longest.sum() >= max(2, np.sqrt(data.terminated.sum())) and data.terminated[longest].all()
+        hazard = np.count_nonzero(data.terminated & ~longest) / data.num_steps
+        limited = longest.sum() > 1 and data.terminated[longest].all() and hazard ** longest.sum() < _CHANCE
+        self._flagged = data.lengths.cumsum()[data.terminated] - 1
         self.horizon = int(data.lengths.max()) if limited else None
         self.data.terminated = data.terminated & ~(longest & limited)
         self.age, self.ends = ages(data.lengths), np.zeros(data.num_steps, dtype=bool)
         self.ends[data.lengths.cumsum() - 1] = self.data.terminated
         pieces, episode, _ = cut(data.lengths, encoding.longest)
-        self.unit_of_piece = episode if data.num_episodes >= FEWEST_UNITS else np.arange(len(pieces))
+        self.unit_of_piece = episode if data.num_episodes >= _FEWEST_UNITS else np.arange(len(pieces))
         self.unit = self.unit_of_piece.repeat(pieces)
 
     def part(self, kept: NDArray) -> "Logged":
@@ -55,16 +57,13 @@ class Logged:
     @cached_property
     def possible(self) -> tuple[float, float]:
         """The least and the greatest return that the logged rewards and endings allow."""
-        onward, last = self.data.reward[~self.ends], self.data.reward[self.ends]
-        length = (1 - self.gamma ** (self.horizon or np.inf)) / (1 - self.gamma)
-        returns = [last]
+        onward, last = np.delete(self.data.reward, self._flagged), self.data.reward[self._flagged]
+        late = self.gamma ** (self.horizon - 1) if self.horizon else 0.0
+        returns = list(last) if self.ends.any() or not len(onward) else []  # of episodes that end at once
         if len(onward):
-            extremes = np.quantile(onward, [0, 1])
-            returns.append(extremes * length)
-            if self.horizon and len(last):
-                late = self.gamma ** (self.horizon - 1)
-                returns.append(extremes * (length - late) + late * np.quantile(last, [0, 1]))
-        return float(np.concatenate(returns).min()), float(np.concatenate(returns).max())
+            longest = np.quantile(onward, [0, 1]) * (1 - late) / (1 - self.gamma)
+            returns += list(longest + late * np.quantile(last, [0, 1]) if late else longest)
+        return float(min(returns)), float(max(returns))
 
     def by_unit(self, values: NDArray) -> NDArray:
         """[steps] → their sums [units]."""

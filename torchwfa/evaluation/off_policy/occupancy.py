@@ -79,7 +79,7 @@ def occupancies_in(
     episodes: int,
     rng: np.random.Generator,
 ) -> list[Occupancy]:
-    """So many episodes in each model. The policy has their indices. horizon: a time limit, if there is one."""
+    """So many episodes in each model. The policy has their indices. horizon: a time limit, if any."""
     moments, most = [], min(_MOST_TIME, horizon or _MOST_TIME)
     for moment in rollout(Learned(*models), policy, episodes=len(models) * episodes, horizon=most, rng=rng):
         moments.append(moment._replace(state=None))
@@ -97,7 +97,7 @@ def _occupancy(
 ) -> Occupancy:
     """record: with a second axis, of time."""
     (episodes, time), action, hidden = record.action.shape, record.action.ravel(), np.ravel(record.hidden)  # type: ignore[arg-type]
-    # The level is drawn given the state that followed. No step follows an episode's last, so its draw is idle.
+    # The level is drawn given the state that followed. That of an episode's last step is never used.
     level = Lottery(model.by_level().mT.numpy()).draw(rng, action, hidden, np.roll(hidden, -1))
     lengths, midway = np.full(episodes, time), np.zeros(episodes, dtype=bool)
     steps = Steps(

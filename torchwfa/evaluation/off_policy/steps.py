@@ -14,8 +14,8 @@ from torchwfa.models.model import Model
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """Episodes end to end. There are two beliefs: one from the readings alone, as a policy has it; and one that
-    is informed of the rewards too, as the behaviour policy may have been.
+    """Episodes end to end. There are two beliefs: one from the readings alone, as a policy has it; and one
+    that is informed of the rewards too, as the behaviour policy may have been.
     """
 
     model: Model
@@ -57,6 +57,12 @@ class Steps:
     def informed(self) -> NDArray:
         """[steps, k]"""
         return self.belief[:, 1]
+
+    @cached_property
+    def visits(self) -> NDArray:
+        """[k, actions]"""
+        actions = range(len(self.model.transitions))
+        return np.column_stack([self.informed[self.action == a].sum(axis=0, dtype=float) for a in actions])
 
 
 def by_factor(model: Model, readings: NDArray) -> NDArray:

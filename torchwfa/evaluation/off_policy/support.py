@@ -48,14 +48,14 @@ class Support:
             )
             for sensor, blind in enumerate(blind_spots(log.data))
         ]
-        previous = (lagged(each.action, each.lengths, -1) for each in (logged, steps))
+        previous = lagged(logged.action, logged.lengths, -1), lagged(steps.action, steps.lengths, -1)
         self._add(*previous, [f"straight after '{action}'" for action in self._names.actions])
         if len(sizes := self._names.sizes) > 1 and math.prod(sizes) <= _MOST_COMBINATIONS:
             parts = [phrases(self._names, sensor) for sensor in range(len(sizes))]
             texts = [
                 f"after {' with '.join(map(list.__getitem__, parts, digits))}" for digits in np.ndindex(sizes)
             ]
-            self._add(*(_combined(each.before[:, : len(sizes)], sizes) for each in (logged, steps)), texts)
+            self._add(_combined(logged, sizes), _combined(steps, sizes), texts)
         self._add(
             method.cell, method.cells.of(steps.belief), ["after some runs of readings"] * method.cells.count
         )
@@ -114,5 +114,6 @@ def phrases(names: Names, sensor: int) -> list[str]:
     return [f"{label} {quote}{reading}{quote}" for reading in names.readings[sensor]]
 
 
-def _combined(readings: NDArray, sizes: tuple[int, ...]) -> NDArray:
+def _combined(steps: Steps, sizes: tuple[int, ...]) -> NDArray:
+    readings = steps.before[:, : len(sizes)]
     return np.where(readings.min(axis=1) < 0, -1, np.ravel_multi_index(tuple(readings.T), sizes, mode="clip"))

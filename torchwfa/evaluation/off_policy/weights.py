@@ -1,7 +1,6 @@
-"""Weights on the logged steps that match a policy's occupancy: a Riesz regression (Chernozhukov et al., 2022)."""
+"""Weights that carry the log to a policy's occupancy: a Riesz regression (Chernozhukov et al., 2022)."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,19 +10,6 @@ from scipy.linalg import cho_factor, cho_solve
 from torchwfa.evaluation.off_policy.steps import Steps
 
 _MOST_INDICATORS = 1000
-
-
-class _Regression(NamedTuple):
-    """One action's."""
-
-    rows: NDArray
-    columns: NDArray
-    """Of the indicators."""
-    beliefs: NDArray
-    indicators: sparse.csr_array
-    """These two are the rows' features, over their variances."""
-    ridge: NDArray
-    factor: tuple[NDArray, bool]
 
 
 class Balancing:
@@ -37,45 +23,51 @@ class Balancing:
         self, steps: Steps, cell: NDArray, num_cells: int, residuals: NDArray, variance: NDArray
     ) -> None:
         """cell, residuals, variance: [steps]."""
-        self._sizes, self._count = [num_cells, *steps.model.names.sizes], len(cell)
-        self._scale, contexts = float(variance.mean()) or 1.0, np.column_stack([cell, steps.before])
-        precision = 1 / (variance / self._scale).clip(min=1e-9)
-        self._regressions, indicators = [], one_hot(contexts, self._sizes)
-        standard = residuals * np.sqrt(precision / self._scale)
-        ridges = [_ridge(standard, steps.action, column) for column in contexts.T]
-        for action in range(len(steps.model.transitions)):
-            rows = np.flatnonzero(steps.action == action)
-            uses, beliefs = (
-                indicators[rows].sum(axis=0),
-                steps.belief.reshape(len(cell), -1)[rows].astype(float),
-            )
-            columns = np.argsort(-uses, kind="stable")[: min(_MOST_INDICATORS, np.count_nonzero(uses))]
-            used = indicators[rows][:, columns]
-            weighted = beliefs * precision[rows, None], used * precision[rows, None]
-            cross = weighted[1].T @ beliefs
-            gram = np.block([[weighted[0].T @ beliefs, cross.T], [cross, (weighted[1].T @ used).toarray()]])
-            typical = 1 / np.mean(1 / precision[rows]) if len(rows) else 1.0
-            ridge = typical * np.append(np.ones(beliefs.shape[1]), np.repeat(ridges, self._sizes))
-            gram[np.diag_indices(len(gram))] += np.append(
-                ridge[: beliefs.shape[1]], ridge[beliefs.shape[1] + columns]
-            )
-            self._regressions.append(_Regression(rows, columns, *weighted, ridge, cho_factor(gram)))
+        self._sizes, contexts = [num_cells, *steps.model.names.sizes], np.column_stack([cell, steps.before])
+        self._action, self._scale = steps.action, float(variance.mean()) or 1.0
+        variance = (variance / self._scale).clip(min=1e-9)
+        standard = residuals / np.sqrt(variance * self._scale)
+        ridge = np.repeat([_ridge(standard, steps.action, column) for column in contexts.T], self._sizes)
+        beliefs, indicators = steps.belief.reshape(len(cell), -1), one_hot(contexts, self._sizes)
+        rows = (np.flatnonzero(steps.action == action) for action in range(len(steps.model.transitions)))
+        self._regressions = [_Regression(beliefs[at], indicators[at], variance[at], ridge) for at in rows]
 
     def weights(self, steps: Steps, cell: NDArray, mass: NDArray) -> tuple[NDArray, float]:
-        """From a policy's steps, their cells and masses: weights [logged steps], and the variance of the rest."""
-        weights, variance = np.zeros(self._count), 0.0
-        by_action = sparse.csr_array(
-            (mass, (steps.action, np.arange(len(mass)))), (len(self._regressions), len(mass))
-        )
-        beliefs = by_action @ steps.belief.reshape(len(mass), -1)
-        indicators = (by_action @ one_hot(np.column_stack([cell, steps.before]), self._sizes)).toarray()
-        for fitted, target in zip(self._regressions, np.hstack([beliefs, indicators]), strict=True):
-            width, coefficients = beliefs.shape[1], target / fitted.ridge
-            kept = np.append(np.arange(width), width + fitted.columns)
-            coefficients[kept] = solved = cho_solve(fitted.factor, target[kept])
-            weights[fitted.rows] = fitted.beliefs @ solved[:width] + fitted.indicators @ solved[width:]
-            variance += self._scale * fitted.ridge @ coefficients**2
+        """From a policy's steps, cells and masses: weights [logged steps], and the variance of the rest."""
+        shape = len(self._regressions), len(mass)
+        by_action = sparse.csr_array((mass, (steps.action, np.arange(len(mass)))), shape)
+        indicators = by_action @ one_hot(np.column_stack([cell, steps.before]), self._sizes)
+        targets = np.hstack([by_action @ steps.belief.reshape(len(mass), -1), indicators.toarray()])
+        weights, variance = np.zeros(len(self._action)), 0.0
+        for action, (regression, target) in enumerate(zip(self._regressions, targets, strict=True)):
+            weights[self._action == action], unbalanced = regression.weights(target)
+            variance += self._scale * unbalanced
         return weights, variance
+
+
+class _Regression:
+    """Weighted ridge regression on beliefs [n, width] and indicators [n, columns], for one action."""
+
+    def __init__(
+        self, beliefs: NDArray, indicators: sparse.csr_array, variance: NDArray, ridge: NDArray
+    ) -> None:
+        """variance: [n]. ridge: [columns], in typical steps; that of a belief is one step."""
+        width, uses = beliefs.shape[1], indicators.sum(axis=0)
+        columns = np.argsort(-uses, kind="stable")[: min(_MOST_INDICATORS, np.count_nonzero(uses))]
+        self._kept, indicators = np.append(np.arange(width), width + columns), indicators[:, columns]
+        self._ridge = np.append(np.ones(width), ridge) / (variance.mean() if len(variance) else 1)
+        self._beliefs, self._indicators = beliefs / variance[:, None], indicators * (1 / variance[:, None])
+        cross, corner = self._indicators.T @ beliefs, (self._indicators.T @ indicators).toarray()
+        gram = np.block([[self._beliefs.T @ beliefs, cross.T], [cross, corner]])
+        self._factor = cho_factor(gram + np.diag(self._ridge[self._kept]))
+
+    def weights(self, target: NDArray) -> tuple[NDArray, float]:
+        """Those [n] whose sums of the features come nearest a target; and the prior variance of the miss."""
+        width, coefficients = self._beliefs.shape[1], target / self._ridge
+        coefficients[self._kept] = solved = cho_solve(self._factor, target[self._kept])
+        return self._beliefs @ solved[:width] + self._indicators @ solved[
+            width:
+        ], self._ridge @ coefficients**2
 
 
 def one_hot(contexts: NDArray, sizes: Sequence[int]) -> sparse.csr_array:

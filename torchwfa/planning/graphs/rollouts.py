@@ -66,7 +66,7 @@ class Rollouts:
     @cached_property
     def first_value(self) -> float:
         """The vectors' value, on average over the first observation."""
-        return self._first_value(self.vectors)
+        return self._first_value(self.vectors, self.vector_actions)
 
     @cached_property
     def value(self) -> float:
@@ -77,10 +77,13 @@ class Rollouts:
     @cached_property
     def reckoning(self) -> tuple[float, float]:
         """The less noisy of two. A greedy policy's vectors are far from its values."""
-        return min(self.reckoned(self.vectors), self.reckoned(0 * self.vectors[:1]))
+        return min(
+            self.reckoned(self.vectors, self.vector_actions),
+            self.reckoned(0 * self.vectors[:1], self.vector_actions[:1]),
+        )
 
-    def reckoned(self, vectors: NDArray) -> tuple[float, float]:
-        """Roughly its standard error, and the policy's return, by way of any vectors [n, k].
+    def reckoned(self, vectors: NDArray, actions: NDArray) -> tuple[float, float]:
+        """Roughly its standard error, and the policy's return, by way of any vectors [n, k] and actions [n].
 
         It is their value, plus the discounted sum of their Bellman errors along the episodes. The nearer they
         are to the policy's own values, the less noisy that is. With zeros it is the sum of rewards.
@@ -91,12 +94,15 @@ class Rollouts:
             _WORK / (outcomes * (vectors.size + _WORK_OF_A_FACTOR * len(self.columns.factors))),
             _MOST_SCORES / len(vectors),
         )
-        belief, plan = self.sample(int(np.clip(affordable, _FEWEST_BACKUPS, _MOST_BACKUPS)))
+        belief, plan, readings = self._sample(int(np.clip(affordable, _FEWEST_BACKUPS, _MOST_BACKUPS)))
         action, steps = self.vector_actions[plan], self.weight.sum()
         errors, first = (belief * model.rewards.T[action]).sum(axis=1), 0.0
         if vectors.any():
-            errors += self.gamma * self._next_value(vectors, model.moved(belief, action), action)
-            errors, first = errors - (belief @ vectors.T).max(axis=1), self._first_value(vectors)
+            errors += self.gamma * self._next_value(vectors, actions, model.moved(belief, action), action)
+            scores, first = belief @ vectors.T, self._first_value(vectors, actions)
+            if self.shield is not None and self.columns.count <= _MOST_LISTED:
+                scores[~self.shield.allowed(readings)[:, actions]] = -np.inf
+            errors -= scores.max(axis=1)
         return float(steps * errors.std() / len(errors) ** 0.5), float(first + steps * errors.mean())
 
     @cached_property
@@ -108,11 +114,12 @@ class Rollouts:
         """How far another policy's return in the model is from this one's, as a share of it."""
         return abs(value - self.value) / self.scale
 
-    def sample(self, count: int) -> tuple[NDArray, NDArray]:
-        """Beliefs [count, k] and their plans [count], evenly spread by weight."""
+    def _sample(self, count: int) -> tuple[NDArray, NDArray, NDArray]:
+        """Beliefs [count, k], their plans [count] and readings [count, sensors], evenly spread by weight."""
         running = self.weight.ravel().cumsum()
         rows = np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1])
-        return self.belief.reshape(len(running), -1)[rows], self.plan.ravel()[rows]
+        belief, readings = (field.reshape(len(running), -1)[rows] for field in (self.belief, self.readings))
+        return belief, self.plan.ravel()[rows], readings
 
     @cached_property
     def allowed(self) -> NDArray:
@@ -141,17 +148,18 @@ class Rollouts:
             late *= 1 + weight.sum() / (1 - decay) / late.sum()
         return *fields, weights
 
-    def _first_value(self, vectors: NDArray) -> float:
+    def _first_value(self, vectors: NDArray, actions: NDArray) -> float:
         if self.columns.count > _MOST_LISTED:
             return float((self.belief[0] @ vectors.T).max(axis=1).mean())
-        return float(self._next_value(vectors, self.model.beta[None], np.array([OPENING]))[0])
+        return float(self._next_value(vectors, actions, self.model.beta[None], np.array([OPENING]))[0])
 
-    def _next_value(self, vectors: NDArray, moved: NDArray, action: NDArray) -> NDArray:
+    def _next_value(self, vectors: NDArray, actions: NDArray, moved: NDArray, action: NDArray) -> NDArray:
         """Σ_o max_α α · (moved ⊙ P(o | action)): [n, k] and [n] → [n]."""
         model, total, rng = self.model, np.zeros(len(moved)), np.random.default_rng(1)
         if self.columns.count <= _MOST_LISTED:
             for column in np.flatnonzero(self.columns.chances.any(axis=(0, 2))):
-                total += (moved * self.columns.chances[action, column] @ vectors.T).max(axis=1)
+                allowed = vectors[self.allowed[column, actions]]
+                total += (moved * self.columns.chances[action, column] @ allowed.T).max(axis=1)
             return total
         for _ in range(_DRAWN):
             readings = model.sample_readings(action, Lottery(moved).draw(rng, np.arange(len(moved))), rng)

@@ -70,7 +70,9 @@ def policy_graph(rollouts: Rollouts, work: float) -> Graph:
         graph = Graph(plans, targets[:-1], targets[-1], chain.worth(occupancy), agent_value)
         if len(found) == _FEWEST_ROUNDS - 1 and graph.shortfall(rollouts) > _CLOSE_ENOUGH:
             # The gap may be noise, which the graph's exact values would remove if it is close.
-            agent_value = min(rollouts.reckoning, rollouts.reckoned(chain.values()))[1]
+            agent_value = min(
+                rollouts.reckoning, rollouts.reckoned(chain.values(), rollouts.vector_actions[plans])
+            )[1]
             graph, *found = (own._replace(agent_value=agent_value) for own in (graph, *found))
         found.append(graph)
         work -= len(plans) * cells * (2 * len(plans) + len(rollouts.vectors) / 4 + 1000)
