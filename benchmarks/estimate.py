@@ -27,7 +27,7 @@ class Trial(NamedTuple):
 
     @property
     def held(self) -> bool:
-        return self.estimate.low <= self.true <= self.estimate.high
+        return bool(self.estimate.low <= self.true <= self.estimate.high)
 
 
 def trial(problem: Problem, kind: str, steps: int, seed: int) -> Trial:
@@ -45,6 +45,7 @@ def summary(trials: list[Trial]) -> tuple[object, ...]:
     return (
         len(trials),
         sum(own.held for own in trials),
+        sum(not own.estimate.usable for own in trials),
         sum(own.true < own.estimate.low for own in trials),
         f"{median(own.width for own in trials):.3f}",
         sum(own.estimate.logger.low <= own.logged <= own.estimate.logger.high for own in trials),
@@ -62,7 +63,7 @@ def main() -> None:
     suite, seeds = problems(arguments.folder, "small"), itertools.count(arguments.first_seed)
     trial(suite[0], "uniform", SIZES[0], 0)  # compiles the kernels
     header(
-        "Steps", "Logger", "Runs", "Held", "Overclaimed", "Median width", "Logger's held",
+        "Steps", "Logger", "Runs", "Held", "Withheld", "Overclaimed", "Median width", "Logger's held",
         "Gains established", "Falsely", "Slowdown",
     )  # fmt: skip
     found = {}
@@ -86,15 +87,20 @@ def main() -> None:
         )
 
     held, slowdown = mean(own.held for own in every), max(own.slowdown for own in every + hard)
-    largest = {kind: [own.width for own in found[SIZES[-1], kind]] for kind in LOGGERS}
-    width = max(map(median, (largest["uniform"], largest["good"], itertools.chain(*largest.values()))))
+    uniform, names = found[SIZES[-1], "uniform"], [problem.name for problem in suite * arguments.seeds]
+    width = median(own.width for own in uniform)
+    tiger = max(
+        own.estimate.high - own.estimate.low
+        for own, name in zip(uniform, names, strict=True)
+        if name == "tiger.95"
+    )
     conclude(
         {
             f"holds the true return {held:.0%} of the time, at least 85%": held >= 0.85,
-            f"median width {width:.3f} at {SIZES[-1]:,} steps (uniform, good or all), at most 0.15": width
-            <= 0.15,
+            f"median width {width:.3f} from {SIZES[-1]:,} uniform steps, at most 0.08": width <= 0.08,
+            f"Tiger's width {tiger:.1f}, at most 7": tiger <= 7,
             "does not overclaim on hallway": all(own.estimate.low <= own.true for own in hard),
-            f"fit takes up to {slowdown:.2f} times as long, at most 3": slowdown <= 3,
+            f"fit takes up to {slowdown:.2f} times as long, at most 2": slowdown <= 2,
         }
     )
 

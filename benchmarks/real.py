@@ -173,6 +173,7 @@ def main() -> None:
         estimate = result.agent.estimate
         returns = (f"{value:.3f}" for value in (result.earned, result.logged, result.baseline_earned))
         claim = "{:.3f} ({:.3f} to {:.3f})".format(*estimate[:3]), "yes" if estimate.established else "no"
+        claim = claim if estimate.usable else ("withheld", "no")
         row(name, result.baseline, *returns, *claim, result.agent.num_states, f"{result.seconds:.0f}")
         targets[f"{name}: no worse than the log"] = result.earned >= result.logged - result.noise
         targets[f"{name}: no worse than the baseline"] = (
@@ -181,6 +182,8 @@ def main() -> None:
         targets[f"{name}: the interval holds"] = (
             estimate.low - result.noise <= result.earned <= estimate.high + result.noise
         )
+        if name == "sepsis":
+            targets["sepsis: the interval is at most 0.12 wide"] = estimate.high - estimate.low <= 0.12
     conclude(targets)
 
 

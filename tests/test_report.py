@@ -163,11 +163,11 @@ def test_rollouts_that_draw_their_readings_agree_with_those_that_list_them(monke
     data = torchwfa.sample(torchwfa.with_noise(torchwfa.tiger(), 2), 10_000)
     for model in ("tt", "stochastic"):
         agent = torchwfa.fit(data, model=model, num_states=2, max_epochs=0, estimate=False)
-        listed = Rollouts(agent).reckoned(agent._vectors.numpy())[1]
+        listed = Rollouts(agent).reckoned(agent._vectors.numpy(), agent._vector_actions.numpy())[1]
         assert listed > 0  # so the policy heeds its readings: to listen for ever earns -20
         with monkeypatch.context() as patch:
             patch.setattr("torchwfa.planning.graphs.rollouts._MOST_LISTED", 0)
-            stderr, drawn = Rollouts(agent).reckoned(agent._vectors.numpy())
+            stderr, drawn = Rollouts(agent).reckoned(agent._vectors.numpy(), agent._vector_actions.numpy())
         assert drawn == pytest.approx(listed, abs=4 * stderr)
         assert 0 < stderr < 0.5
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import pickle
 from collections.abc import Sequence
@@ -101,14 +100,14 @@ class FineTuner(pl.LightningModule):
 
         A file that is cut short, foreign or newer raises ValueError, saying which.
         """
-        call = inspect.signature(super().load_from_checkpoint).bind(checkpoint_path, *arguments, **options)
-        weights_only = call.arguments["weights_only"] = call.arguments.get("weights_only") is not False
+        options |= zip(("map_location", "hparams_file", "strict", "weights_only"), arguments, strict=False)
+        weights_only = options["weights_only"] = options.get("weights_only") is not False
         local = isinstance(checkpoint_path, str | os.PathLike) and Path(checkpoint_path).is_file()
         if local and weights_only:
             version = storage.read(checkpoint_path, "checkpoint").get("torchwfa_version")
             storage.check_version(str(checkpoint_path), "checkpoint", version)
         try:
-            return super().load_from_checkpoint(*call.args, **call.kwargs)
+            return super().load_from_checkpoint(checkpoint_path, **options)
         except pickle.UnpicklingError as error:
             raise ValueError(
                 f"{checkpoint_path} is damaged, or holds more than weights. If you trust it to run code, "

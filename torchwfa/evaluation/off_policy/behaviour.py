@@ -9,7 +9,6 @@ from torchwfa.automata.value import discounted_value
 from torchwfa.data.series import firsts
 from torchwfa.evaluation.off_policy.doubly_robust import DoublyRobust
 from torchwfa.evaluation.off_policy.linearised import UNSEEN_OUTCOMES, Linearised
-from torchwfa.planning.pessimism import behaviour_values
 
 
 class Behaviour(NamedTuple):
@@ -24,7 +23,7 @@ class Behaviour(NamedTuple):
 def behaviour_of(method: DoublyRobust) -> Behaviour:
     """On that method's log and cells."""
     log, cell, next_cell, count = method.log, method.cell, method.next_cell, method.cells.count
-    data, gamma, goes_on, model = log.data, log.gamma, ~log.ends, method.steps.model
+    data, gamma, goes_on = log.data, log.gamma, ~log.ends
     # A cell that is never left is given the log's average step.
     flows, visits = np.zeros((count, count)), np.bincount(cell, minlength=count)
     np.add.at(flows, (cell, next_cell), goes_on)
@@ -57,9 +56,8 @@ def behaviour_of(method: DoublyRobust) -> Behaviour:
     weights, value = (mass / visits.clip(min=1))[cell], float(first_values.mean())
     influence = log.by_unit(weights * residuals)
     np.add.at(influence, log.unit[begins], (first_values - value) / len(begins))
-    # One more episode might have begun in any state.
-    hidden = behaviour_values(model.transitions, model.rewards, uses := method.steps.visits, gamma)
-    variance = float(np.cov(hidden, aweights=uses.sum(axis=1), ddof=0)) / len(begins) ** 2
+    # A cell's residuals sum to 0, which hides one step's worth of its noise: all of it, for a lone step.
+    variance = float(residuals.var() * ((mass / visits.clip(min=1)) ** 2).sum())
     unseen = UNSEEN_OUTCOMES * weights @ weights / weights.sum() * np.abs(np.quantile(residuals, [0, 1]))
     earned = np.add.reduceat(data.reward * gamma**log.age, firsts(data.lengths))[opens]
     surprises = earned + gamma ** data.lengths[opens] * last_values * goes_on[lasts] - first_values

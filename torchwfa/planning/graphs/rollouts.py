@@ -94,7 +94,7 @@ class Rollouts:
             _WORK / (outcomes * (vectors.size + _WORK_OF_A_FACTOR * len(self.columns.factors))),
             _MOST_SCORES / len(vectors),
         )
-        belief, plan, readings = self._sample(int(np.clip(affordable, _FEWEST_BACKUPS, _MOST_BACKUPS)))
+        belief, plan, readings = self.sample(int(np.clip(affordable, _FEWEST_BACKUPS, _MOST_BACKUPS)))
         action, steps = self.vector_actions[plan], self.weight.sum()
         errors, first = (belief * model.rewards.T[action]).sum(axis=1), 0.0
         if vectors.any():
@@ -114,7 +114,7 @@ class Rollouts:
         """How far another policy's return in the model is from this one's, as a share of it."""
         return abs(value - self.value) / self.scale
 
-    def _sample(self, count: int) -> tuple[NDArray, NDArray, NDArray]:
+    def sample(self, count: int) -> tuple[NDArray, NDArray, NDArray]:
         """Beliefs [count, k], their plans [count] and readings [count, sensors], evenly spread by weight."""
         running = self.weight.ravel().cumsum()
         rows = np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1])
