@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import re
 
 import logged_worlds as worlds
@@ -13,13 +14,18 @@ from oracles import cue_game, logged, random_pomdp, uniformly
 
 import torchwfa
 from torchwfa import POMDP, Estimate, Rule, Trajectories, evaluate
-from torchwfa.data.encoding import Encoding
+from torchwfa.data.encoding import Encoding, encode
 from torchwfa.data.rewards import RewardLevels
 from torchwfa.evaluation.off_policy.doubly_robust import DoublyRobust
 from torchwfa.evaluation.off_policy.linearised import Linearised
 from torchwfa.evaluation.off_policy.logged import Logged
 from torchwfa.evaluation.off_policy.occupancy import occupancies_in
 from torchwfa.evaluation.off_policy.steps import Steps
+from torchwfa.learning.auxiliary import ActionPrediction
+from torchwfa.learning.corpus import Corpus
+from torchwfa.learning.likelihood import Likelihood
+from torchwfa.learning.splitting import perturbed
+from torchwfa.models.emissions.categorical import Categorical
 from torchwfa.models.model import Model
 
 TIGER = torchwfa.tiger()
@@ -60,6 +66,20 @@ def test_a_rollout_pays_the_tail_of_a_cycle(gamma, survival):
     agent = torchwfa.solve(ring, gamma=gamma, planner="greedy")
     (occupancy,) = occupancies_in([world_of(ring, survival)], agent, gamma, None, 2, np.random.default_rng(0))
     assert occupancy.returns.mean() == pytest.approx(1 / (1 - (gamma * survival) ** 5), rel=3e-4)
+
+
+def test_action_prediction_adds_only_the_chances_of_the_actions():
+    alphabet, strings = encode(cue_game(300))
+    plain, auxiliary = (
+        Likelihood(Corpus.of(alphabet, strings), Categorical),
+        ActionPrediction(alphabet, strings),
+    )
+    model = perturbed(plain, plain.m_step(plain.prior(3, 2)), 0.0, 1.0, torch.Generator().manual_seed(0))
+    wide = auxiliary.widened(model)
+    assert all(map(torch.equal, auxiliary.narrowed(wide).probabilities(), model.probabilities()))
+    wide.emission.weights[-1] = 1 / 3
+    extra = auxiliary.likelihood.e_step(wide)[1] - plain.e_step(model)[1]
+    assert extra == pytest.approx(-strings.num_steps * math.log(3), rel=1e-4)
 
 
 def test_tiger(tiger_data, tmp_path):

@@ -20,16 +20,12 @@ from torchwfa.data.support import ranges, raw_before, readings_before
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.evaluation.off_policy.adapter import InModel, with_raw
 from torchwfa.evaluation.off_policy.cross_fitting import Fold
-from torchwfa.evaluation.off_policy.judgement import Judged
+from torchwfa.evaluation.off_policy.judgement import Ensemble, Judged
 from torchwfa.evaluation.off_policy.logged import Logged
 from torchwfa.evaluation.off_policy.verdict import verdict
-from torchwfa.learning.corpus import Corpus
-from torchwfa.learning.em import em
-from torchwfa.learning.likelihood import Likelihood
+from torchwfa.learning.halves import Kind, refitted
 from torchwfa.learning.settings import Settings
 from torchwfa.learning.shielding import shielded
-from torchwfa.learning.smoothing import smoothed
-from torchwfa.learning.splitting import perturbed
 from torchwfa.learning.start import as_wfa, initial_wfa, searched_wfa, seen_by, with_model_chosen
 from torchwfa.models.model import Model
 from torchwfa.models.process import ProcessWFA
@@ -43,7 +39,6 @@ from torchwfa.policies.rule import Rule, values_of
 _SPLITS = 3
 # A fold's planning is cut short, unless the states times the horizon come to this.
 _FULL_EFFORT, _LEAST_EFFORT = 2000, 0.1
-_PRIOR_SHARE, _JITTER, _ASCENT_STEPS = 0.02, 0.3, 50
 _MOST_CELLS, _MOST_SEARCHED, _MOST_ADVISED = 2**23, 250_000, 100_000
 
 
@@ -114,23 +109,24 @@ class _Judge:
 
     @torch.no_grad()
     def judged(self, policy: Policy, names: Names, *, cross_fit: bool) -> Judged:
-        ensemble = [half.model for half in self._halves]
         adapted = InModel(policy, names, self.log.data, self._rng)
         return Judged(
             self.log,
             self._steps,
             adapted,
-            ensemble,
+            self._ensemble,
             self._folds if cross_fit else [],
             self._settings.seed,
         )
 
     @cached_property
     def _halves(self) -> list[_Half]:
-        """Each split of the log gives two in a row; none, if it is all one unit."""
-        units = self.log.unit.max() + 1
-        splits = [self._rng.permutation(units) % 2 == 0 for _ in range(_SPLITS if units > 1 else 0)]
-        return [self._refitted(kept) for split in splits for kept in (split, ~split)]
+        return [half for _ in range(_SPLITS) for half in self._split("same")]
+
+    @cached_property
+    def _ensemble(self) -> Ensemble:
+        larger = self._split("roomy") + self._split("sceptical")
+        return Ensemble([half.model for half in self._halves], [half.model for half in larger])
 
     @cached_property
     def _folds(self) -> list[Fold]:
@@ -146,16 +142,16 @@ class _Judge:
             folds.append(Fold(known.steps, known.model, agent))
         return folds
 
-    def _refitted(self, units: NDArray) -> _Half:
-        """The model of some units [units] of the log, from that of the whole.
+    def _split(self, kind: Kind) -> list[_Half]:
+        """Two halves; none, if the log is all one unit."""
+        first = self._rng.permutation(self.log.unit.max() + 1) % 2 == 0
+        return [] if first.all() else [self._refitted(units, kind) for units in (first, ~first)]
 
-        It is shaken first, or it would stay where it began in the directions that the log says least about.
-        """
+    def _refitted(self, units: NDArray, kind: Kind = "same") -> _Half:
+        """The model of some units [units] of the log."""
         strings = self._strings.take(torch.from_numpy(np.flatnonzero(units[self.log.unit_of_piece])))
-        likelihood = Likelihood(Corpus.of(self._alphabet, strings), type(self._warm.emission))
-        start = perturbed(likelihood, self._warm, _PRIOR_SHARE, _JITTER, self._generator)
-        counts = em(likelihood, likelihood.ascend(start, _ASCENT_STEPS)).counts
-        wfa = as_wfa(smoothed(likelihood, counts), Split(self._alphabet, strings, strings))
+        model, counts = refitted(self._warm, self._alphabet, strings, kind, self._generator)
+        wfa = as_wfa(model, Split(self._alphabet, strings, strings))
         return _Half(self._deployed(wfa), counts.visits.double().numpy(), units[self.log.unit])
 
     def _deployed(self, wfa: StochasticWFA) -> Model:

@@ -13,7 +13,7 @@ from torchwfa.models.emission import Emission
 from torchwfa.models.emissions.categorical import Categorical
 from torchwfa.models.model import Model
 
-_ASCENT_BEAM, _LEARNING_RATE, _BETAS = 1e-5, 0.3, (0.9, 0.99)
+_ASCENT_BEAM, _LEARNING_RATE, _BETAS = 1e-5, 0.3, (0.0, 0.99)
 # Imagined steps added to each distribution, so that nothing is impossible.
 _PRIOR_STRENGTH = 0.1
 

@@ -13,7 +13,7 @@ from torchwfa.learning.em import Fit, em
 from torchwfa.learning.likelihood import Likelihood
 from torchwfa.models.model import Model
 
-_SAMPLE_STEPS, _EM_STEPS, _EM_STEPS_UNTARGETED, _MOST_TRIES = 40_000, 20, 4, 5
+_SAMPLE_STEPS, _EM_STEPS, _EM_STEPS_UNTARGETED, _MOST_TRIES = 100_000, 20, 4, 5
 
 
 class _Pair(NamedTuple):

@@ -51,5 +51,7 @@ def cross_fitted(
     # Where the folds choose differently, each one's luck also steers the other's policy, so it counts twice.
     first, second = (method.weights(occupancy)[0] for occupancy in on_all)
     unsteady = method.log.by_unit((first - second) / 2 * method.residuals)
-    variance, bias = whole.variance + unsteady @ unsteady, np.array([max(0, further), 0])
+    # Where only one half's policy fails, the whole's may be as good as the other.
+    doubted = min(abs(values[0, 1] - values[1, 0]) / 2, whole.value - checked - further)
+    variance, bias = whole.variance + unsteady @ unsteady, np.maximum([further, doubted], 0)
     return whole._replace(value=float(checked + further), variance=variance, bias=bias)

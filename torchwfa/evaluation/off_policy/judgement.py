@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,15 @@ _MOST_UNSUPPORTED = 0.1
 _FEWEST_EPISODES, _MOST_EPISODES, _SIMULATED_STEPS = 32, 1000, 10_000
 
 
+class Ensemble(NamedTuple):
+    """Models of random halves of the log."""
+
+    alike: Sequence[Model]
+    """With the states of the whole's. Their spread is its error."""
+    larger: Sequence[Model]
+    """With spare states. A policy that lives off two situations taken for one state fails in them."""
+
+
 class Judged:
     """One policy on one log.
 
@@ -40,29 +50,27 @@ class Judged:
         log: Logged,
         steps: Steps,
         policy: Policy,
-        ensemble: Sequence[Model],
+        ensemble: Ensemble,
         folds: Sequence[Fold],
         seed: int,
     ) -> None:
-        """The policies have the model's indices. folds: none, if the policy has not seen this log.
-
-        ensemble: models of random halves. They stray from the whole's as far as that does from the truth.
-        """
+        """The policies have the model's indices. folds: none, if the policy has not seen this log."""
         self._log, self._steps, self._seed = log, steps, seed
-        occupancy, *elsewhere = self._occupancies(policy, steps.model, *ensemble)
+        occupancy, *elsewhere = self._occupancies(policy, steps.model, *ensemble.alike, *ensemble.larger)
         self.method = DoublyRobust(log, steps, occupancy, rng := np.random.default_rng([seed, 5]))
-        self.support, self.estimate = Support(log, steps, self.method), self.method.estimate()
+        self.support, self.behaviour = Support(log, steps, self.method), behaviour_of(self.method)
+        estimate, value = self.method.estimate(), occupancy.returns.mean()
         # One step's residual cannot show an error in what is hidden, such as where an action leads.
-        value = occupancy.returns.mean()
-        errors = [(other.returns.mean() - value) ** 2 - other.variance for other in elsewhere]
-        self.estimate = self.estimate._replace(variance=max(self.estimate.variance, fmean(errors or [0])))
-        self.behaviour = behaviour_of(self.method)
+        errors = [
+            (other.returns.mean() - value) ** 2 - other.variance for other in elsewhere[: len(ensemble.alike)]
+        ]
+        estimate = estimate._replace(variance=max(estimate.variance, fmean(errors or [0])))
+        fall = max((value - other.returns.mean() for other in elsewhere[len(ensemble.alike) :]), default=0)
+        aliasing = np.array([max(0, fall - estimate.margins[0]), 0])
         if folds:
             logged_return = self.behaviour.estimate.value
-            self.estimate = cross_fitted(
-                self.estimate, self.method, folds, self._occupancies, logged_return, rng
-            )
-        self.estimate = self.estimate._replace(bias=self.estimate.bias + self._unknown())
+            estimate = cross_fitted(estimate, self.method, folds, self._occupancies, logged_return, rng)
+        self.estimate = estimate._replace(bias=estimate.bias + aliasing + self._unknown())
 
     @property
     def length(self) -> float:
