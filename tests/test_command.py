@@ -198,7 +198,7 @@ def test_evaluating_and_exporting_a_saved_agent(saved):
         ("evaluate agent.pt", "holds no estimate"),
         ("evaluate agent.pt seed=1", "name the simulator"),
         ("evaluate agent.pt env=tiger gamma=0.5", "got gamma"),
-        ("evaluate agent.pt env=log", "cannot be simulated"),
+        ("evaluate agent.pt env=log", "env.path is needed"),
         ("evaluate agent.pt env=lion", "Could not find"),
         ("evaluate agent.pt env=gridworld", "this environment lacks"),
         ("export agent.pt policy.txt", "must be one of"),

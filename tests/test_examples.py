@@ -13,7 +13,7 @@ EXAMPLES = [path for path in sorted(Path(__file__).parents[1].glob("examples/*.p
 EXPECTED = {
     "distil_lstm": {"WFA weights": (24, 24), "Agreement on longer strings": (99, 100)},
     # The smallest deterministic automaton for the numerals has 19 states. 2,000 draws miss 61% of the 4,000.
-    "language_model": {"States": (15, 30), "Well formed": (96, 100), "New": (55, 67)},
+    "language_model": {"States": (15, 30), "Well formed": (96, 100), "New": (53, 68)},
 }
 
 

@@ -126,7 +126,7 @@ def test_single_steps_are_a_bandit(model, terminated):
 @pytest.mark.parametrize("observations", [[0], [-1] * 7, [2, 0, -1, 1, 1]], ids=str)
 def test_the_smallest_logs(model, observations):
     n = len(observations)
-    with pytest.warns(UserWarning, match="too small.*only one action"):
+    with pytest.warns(UserWarning, match="too small"), pytest.warns(UserWarning, match="only one action"):
         agent = torchwfa.fit(
             Trajectories([0] * n, observations, [3] * n), gamma=0.5, model=model, max_epochs=1
         )

@@ -64,7 +64,7 @@ def test_the_same_seed_gives_the_same_agent_on_any_number_of_threads():
 
 def test_seeking_goals_opens_a_lock_that_random_play_never_does():
     assert not torchwfa.sample(Lock, 40_000).reward.any()
-    agent = torchwfa.learn(Lock, steps=40_000)
+    agent = torchwfa.learn(Lock, steps=40_000, rounds=7)  # a round finds about two more tumblers
     assert torchwfa.evaluate(agent, Lock, episodes=2).mean == pytest.approx(0.95**11)
 
 

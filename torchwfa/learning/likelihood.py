@@ -13,7 +13,7 @@ from torchwfa.models.emission import Emission
 from torchwfa.models.emissions.categorical import Categorical
 from torchwfa.models.model import Model
 
-_ASCENT_BEAM, _LEARNING_RATE, _BETAS = 1e-5, 0.3, (0.0, 0.99)
+_ASCENT_BEAM, _LEARNING_RATE, _DECAY = 1e-5, 0.3, 0.99
 # Imagined steps added to each distribution, so that nothing is impossible.
 _PRIOR_STRENGTH = 0.1
 
@@ -55,7 +55,7 @@ class Likelihood:
         return sweep.counts, sweep.log_likelihood
 
     def ascend(self, model: Model, steps: int) -> Model:
-        """Adam on the logits, in small batches. Its even steps revive weights that EM would leave at 0."""
+        """RMSprop on the logits, in small batches. Its even steps revive weights that EM would leave at 0."""
         logits = [table.float().contiguous() for table in model.logits()]
         means, squares = ([torch.zeros_like(table) for table in logits] for _ in range(2))
         clocks = [torch.zeros((), dtype=torch.float32) for _ in logits]
@@ -64,10 +64,10 @@ class Likelihood:
             self.work += sweep.work
             # The addend keeps the squares clear of denormals.
             grads = [grad.add_(1e-12) for grad in model.gradient(sweep.counts)]
-            # The class Adam would import torch's compiler, which takes longer than most searches.
+            # Only Adam has a fused kernel; and its class would import torch's compiler, which is slow.
             adam(
-                logits, grads, means, squares, [], clocks, fused=True, amsgrad=False, beta1=_BETAS[0],
-                beta2=_BETAS[1], lr=_LEARNING_RATE * min(1, 2.5 * (1 - step / steps)), weight_decay=0,
+                logits, grads, means, squares, [], clocks, fused=True, amsgrad=False, beta1=0.0,
+                beta2=_DECAY, lr=_LEARNING_RATE * min(1, 2.5 * (1 - step / steps)), weight_decay=0,
                 eps=1e-8, maximize=True,
             )  # fmt: skip
         return model.with_logits(logits)

@@ -43,10 +43,8 @@ def behaviour_of(method: DoublyRobust) -> Behaviour:
         values[next_cell[lasts]],
     )
     if log.horizon is not None:
-        beyond, lost = (
-            values,
-            np.empty((log.horizon + 1, count)),
-        )  # lost[t]: the worth of all after t more steps
+        # lost[t] is the worth of all that comes after t more steps.
+        beyond, lost = values, np.empty((log.horizon + 1, count))
         for t in range(log.horizon + 1):
             lost[t], beyond = beyond, gamma * chain @ beyond
         mass = mass - mass @ np.linalg.matrix_power(gamma * chain, log.horizon)
@@ -58,6 +56,8 @@ def behaviour_of(method: DoublyRobust) -> Behaviour:
     np.add.at(influence, log.unit[begins], (first_values - value) / len(begins))
     # A cell's residuals sum to 0, which hides one step's worth of its noise: all of it, for a lone step.
     variance = float(residuals.var() * ((mass / visits.clip(min=1)) ** 2).sum())
+    # A lone start has no spread, so one more is imagined, at a typical moment.
+    variance += float(((values[cell] - values[cell[begins]].mean()) ** 2).mean()) / len(begins) ** 2
     unseen = UNSEEN_OUTCOMES * weights @ weights / weights.sum() * np.abs(np.quantile(residuals, [0, 1]))
     earned = np.add.reduceat(data.reward * gamma**log.age, firsts(data.lengths))[opens]
     surprises = earned + gamma ** data.lengths[opens] * last_values * goes_on[lasts] - first_values

@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 
 from torchwfa.evaluation.off_policy import advice
 from torchwfa.evaluation.off_policy.behaviour import behaviour_of
-from torchwfa.evaluation.off_policy.checks import (
-    Failure,
-)
+from torchwfa.evaluation.off_policy.checks import Failure
 from torchwfa.evaluation.off_policy.cross_fitting import Fold, cross_fitted
 from torchwfa.evaluation.off_policy.doubly_robust import DoublyRobust
 from torchwfa.evaluation.off_policy.logged import Logged

@@ -65,9 +65,8 @@ class _Regression:
         """Those [n] whose sums of the features come nearest a target; and the prior variance of the miss."""
         width, coefficients = self._beliefs.shape[1], target / self._ridge
         coefficients[self._kept] = solved = cho_solve(self._factor, target[self._kept])
-        return self._beliefs @ solved[:width] + self._indicators @ solved[
-            width:
-        ], self._ridge @ coefficients**2
+        weights = self._beliefs @ solved[:width] + self._indicators @ solved[width:]
+        return weights, self._ridge @ coefficients**2
 
 
 def one_hot(contexts: NDArray, sizes: Sequence[int]) -> sparse.csr_array:
