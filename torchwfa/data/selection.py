@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchwfa.data.bins import Bins, bin_of
+from torchwfa.data.series import firsts
 from torchwfa.data.trajectories import Trajectories
 
 _BY_STEP = ("action", "observation", "reward", "probability")
@@ -17,16 +18,16 @@ def selected(data: Trajectories, kept: NDArray) -> Trajectories:
     """The steps [steps] that are kept. What is left of an episode after a gap begins midway."""
     episode, ends = np.repeat(np.arange(data.num_episodes), data.lengths), data.lengths.cumsum()
     linked = kept[:-1] & kept[1:] & (episode[:-1] == episode[1:])
-    firsts, lasts = (np.flatnonzero(kept & ~np.insert(linked, at, False)) for at in (0, len(linked)))
-    part, own = copy.copy(data), episode[firsts]
+    begins, lasts = (np.flatnonzero(kept & ~np.insert(linked, at, False)) for at in (0, len(linked)))
+    part, own = copy.copy(data), episode[begins]
     for name in _BY_STEP:
         if (values := getattr(data, name)) is not None:
             setattr(part, name, values[kept])
-    part.lengths, part.first_observation = lasts - firsts + 1, data.first_observation[own]
+    part.lengths, part.first_observation = lasts - begins + 1, data.first_observation[own]
     part.raw = {sensor: numbers[kept] for sensor, numbers in data.raw.items()}
     part.first_raw = {sensor: numbers[own] for sensor, numbers in data.first_raw.items()}
     part.terminated = data.terminated[own] & (lasts == ends[own] - 1)
-    part._midway = data._midway[own] | (firsts > (ends - data.lengths)[own])
+    part._midway = data._midway[own] | (begins > (ends - data.lengths)[own])
     return part
 
 
@@ -41,6 +42,16 @@ def concatenated(parts: Sequence[Trajectories]) -> Trajectories:
         sensor: np.concatenate([part.first_raw[sensor] for part in parts]) for sensor in whole.raw
     }
     return whole
+
+
+def with_sensor(data: Trajectories, name: str, readings: Sequence[str], before: NDArray) -> Trajectories:
+    """With one more sensor beside several, from its reading before each action [steps]."""
+    wider, shown, after = copy.copy(data), data._names.shown, np.roll(before, -1)
+    after[data.lengths.cumsum() - 1] = -1
+    wider.observation = np.column_stack([data.observation, after])
+    wider.first_observation = np.column_stack([data.first_observation, before[firsts(data.lengths)]])
+    wider._names = shown._replace(readings=(*shown.readings, tuple(readings)), sensors=(*shown.sensors, name))
+    return wider._seeing_rewards() if data.sees_rewards else wider
 
 
 def rebinned(data: Trajectories, more: Mapping[int, NDArray]) -> Trajectories:

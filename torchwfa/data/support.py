@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammaln
+from scipy.special import gammaln, ndtr
 from scipy.stats import hypergeom
 
 from torchwfa.data.series import lagged, streaks, trend
@@ -12,6 +12,7 @@ from torchwfa.data.trajectories import Trajectories
 
 CLEAR_Z = 3.3
 """Chance alone takes a score this far from 0 once in a thousand times."""
+CLEAR_CHANCE = 2 * ndtr(-CLEAR_Z)
 
 # A context speaks for itself once the actions' overall shares have less than this weight in its posterior.
 _SHUNNED = 0.3
@@ -97,7 +98,7 @@ def _end(ordered: NDArray, taken: NDArray) -> float:
     past, inside = len(ordered) - stop, taken[:stop][::-1][: len(ordered) - stop]
     if not past or hypergeom.pmf(0, past + len(inside), inside.sum(), past) > _CHANCE:
         return np.inf
-    return float((ordered[stop - 1] + ordered[stop]) / 2)
+    return float(f"{(ordered[stop - 1] + ordered[stop]) / 2:.15g}")  # it may come to name a bin
 
 
 def deadlines(data: Trajectories, gamma: float) -> list[Deadline]:

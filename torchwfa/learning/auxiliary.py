@@ -57,6 +57,12 @@ class ActionPrediction:
         table = torch.cat([pad(model.emission.probabilities, (0, blank.shape[3] - self._size)), blank])
         return replace(model, emission=Categorical(table, model.names.readings))
 
+    def found_habits(self, model: Model) -> bool:
+        """Whether its states foretell the next action better than no states do, by Akaike's criterion."""
+        counts, log_likelihood = self.likelihood.e_step(model)
+        blank = self.likelihood.e_step(self.widened(self.narrowed(model)), counting=False)[1]
+        return log_likelihood - blank > int((counts.emission[-1] > 1).sum())
+
     def narrowed(self, model: Model) -> Model:
         """Without the further sensor."""
         table = model.emission.probabilities[:-1, ..., : self._size]

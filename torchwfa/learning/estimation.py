@@ -12,16 +12,16 @@ from torchwfa.checks import check_discount, check_seed
 from torchwfa.data.encoding import Encoding, check_trajectories
 from torchwfa.data.fingerprint import shares_episodes
 from torchwfa.data.names import Names
-from torchwfa.data.selection import rebinned, selected
+from torchwfa.data.selection import selected
 from torchwfa.data.series import ages
 from torchwfa.data.stream import Data, sample_of
 from torchwfa.data.strings import Split, missing_rates
-from torchwfa.data.support import ranges, raw_before, readings_before
 from torchwfa.data.trajectories import Trajectories
-from torchwfa.evaluation.off_policy.adapter import InModel, with_raw
+from torchwfa.evaluation.off_policy.adapter import InModel
 from torchwfa.evaluation.off_policy.cross_fitting import Fold
 from torchwfa.evaluation.off_policy.judgement import Ensemble, Judged
 from torchwfa.evaluation.off_policy.logged import Logged
+from torchwfa.evaluation.off_policy.resolution import resolved
 from torchwfa.evaluation.off_policy.verdict import verdict
 from torchwfa.learning.halves import Kind, refitted
 from torchwfa.learning.settings import Settings
@@ -34,12 +34,11 @@ from torchwfa.planning.solve import make_agent
 from torchwfa.policies.agent import Agent
 from torchwfa.policies.estimate import Estimate
 from torchwfa.policies.policy import Policy, check_policy
-from torchwfa.policies.rule import Rule, values_of
 
 _SPLITS = 3
 # A fold's planning is cut short, unless the states times the horizon come to this.
 _FULL_EFFORT, _LEAST_EFFORT = 2000, 0.1
-_MOST_CELLS, _MOST_SEARCHED, _MOST_ADVISED = 2**23, 250_000, 100_000
+_MOST_CELLS, _MOST_SEARCHED = 2**23, 250_000
 
 
 def estimate(
@@ -63,12 +62,11 @@ def estimate(
     if any(getattr(each, "sees_rewards", False) for each in policies) and not sample.sees_rewards:
         sample = sample._seeing_rewards()
     learned = [isinstance(each, Agent) and shares_episodes(each._log, sample) for each in policies]
-    judge = _Judge(
-        _with_thresholds(sample, policies), data, Settings(gamma=gamma, seed=check_seed(seed)), None
-    )
+    finer, advice = resolved(sample, policies)
+    judge = _Judge(finer, data, Settings(gamma=gamma, seed=check_seed(seed)), None)
     judged = [
-        judge.judged(each, sample._names, cross_fit=seen)
-        for each, seen in zip(policies, learned, strict=True)
+        judge.judged(each, sample._names, sensor, cross_fit=seen)
+        for each, sensor, seen in zip(policies, advice, learned, strict=True)
     ]
     return verdict(judge.log, judged[0], None if against is None else judged[1], data.num_steps)
 
@@ -76,7 +74,7 @@ def estimate(
 def estimate_of_fit(agent: Agent, wfa: ProcessWFA, data: Data, settings: Settings) -> Estimate:
     """wfa: the agent's automaton."""
     judge = _Judge(sample_of(data), data, settings, wfa if isinstance(wfa, StochasticWFA) else None)
-    return verdict(judge.log, judge.judged(agent, agent._names, cross_fit=True), None, data.num_steps)
+    return verdict(judge.log, judge.judged(agent, agent._names, None, cross_fit=True), None, data.num_steps)
 
 
 class _Half(NamedTuple):
@@ -108,16 +106,11 @@ class _Judge:
         self._steps = self.log.steps(self._refitted(every).model if self.log.horizon else self._deployed(wfa))
 
     @torch.no_grad()
-    def judged(self, policy: Policy, names: Names, *, cross_fit: bool) -> Judged:
-        adapted = InModel(policy, names, self.log.data, self._rng)
-        return Judged(
-            self.log,
-            self._steps,
-            adapted,
-            self._ensemble,
-            self._folds if cross_fit else [],
-            self._settings.seed,
-        )
+    def judged(self, policy: Policy, names: Names, advice: int | None, *, cross_fit: bool) -> Judged:
+        """names, advice: as in `InModel`."""
+        adapted, ensemble = InModel(policy, names, self.log.data, advice, self._rng), self._ensemble
+        folds = self._folds if cross_fit else []
+        return Judged(self.log, self._steps, adapted, ensemble, folds, self._settings.seed)
 
     @cached_property
     def _halves(self) -> list[_Half]:
@@ -176,24 +169,3 @@ def _searched(log: Logged, settings: Settings) -> tuple[StochasticWFA, Settings]
     wfa = searched_wfa(initial_wfa(split, plain), split, plain)
     assert isinstance(wfa, StochasticWFA)
     return wfa, plain
-
-
-def _with_thresholds(data: Trajectories, policies: list[Policy]) -> Trajectories:
-    """With an edge of a bin wherever a policy, or the one that made the log, changes its mind."""
-    names, num_actions = data._names.shown, len(data.actions)
-    raw = {sensor: numbers for sensor, _ in names.bins if (numbers := raw_before(data, sensor)) is not None}
-    if not raw:
-        return data
-    rows = slice(None, None, 1 + data.num_steps // _MOST_ADVISED)
-    values = with_raw(
-        values_of(names, readings_before(data)[rows]), {j: numbers[rows] for j, numbers in raw.items()}
-    )
-    advised = [each._on(names, None)._actions(values) for each in policies if isinstance(each, Rule)]
-    more = {}
-    for sensor, numbers in raw.items():
-        ends = np.ravel(
-            [ranges(numbers[rows], actions, num_actions) for actions in (data.action[rows], *advised)]
-        )
-        known = (each.bins.get(names.key_of(sensor), ()) for each in policies if isinstance(each, Agent))
-        more[sensor] = np.concatenate([ends[np.isfinite(ends)], *known])
-    return rebinned(data, more)

@@ -43,8 +43,9 @@ def refitted(
 
     if kind == "sceptical" and family is Categorical:
         auxiliary = ActionPrediction(alphabet, strings)
-        model = auxiliary.narrowed(climbed(auxiliary.likelihood, auxiliary.widened(tied(plain, whole))))
-        counts = em(plain, model, _EM_STEPS_AFTER_PREDICTION).counts
+        wide = climbed(auxiliary.likelihood, auxiliary.widened(tied(plain, whole)))
+        steps = _EM_STEPS_AFTER_PREDICTION if auxiliary.found_habits(wide) else _EM_STEPS
+        counts = em(plain, auxiliary.narrowed(wide), steps).counts
     else:
         counts = em(plain, climbed(plain, whole), _EM_STEPS).counts
     return smoothed(plain, counts), counts

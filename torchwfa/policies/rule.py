@@ -107,6 +107,19 @@ def values_of(names: Names, readings: NDArray) -> list[NDArray]:
     return [np.array([*_values(names, j), None], dtype=object)[column] for j, column in enumerate(readings.T)]
 
 
+def with_raw(values: list[NDArray], raw: dict[int, NDArray]) -> list[NDArray]:
+    """Each sensor's values [n], with some replaced by their numbers [n]."""
+    for sensor, numbers in raw.items():
+        values[sensor] = _as_written(numbers).astype(object)
+        values[sensor][np.isnan(numbers)] = None
+    return values
+
+
+def _as_written(numbers: NDArray) -> NDArray:
+    """By way of text, lest a float32 0.7 fall below a threshold of 0.7."""
+    return numbers.astype(str).astype(float) if numbers.dtype == np.float32 else numbers
+
+
 def _values(names: Names, sensor: int) -> Sequence[object]:
     """Numbers, if every reading is named by one or is a bin; otherwise the names."""
     numbers, edges = list(map(as_number, names.readings[sensor])), dict(names.bins).get(sensor)

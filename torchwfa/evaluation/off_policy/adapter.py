@@ -12,15 +12,21 @@ from torchwfa.data.names import Named, Names
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.evaluation.simulation import Translated
 from torchwfa.policies.policy import Policy
-from torchwfa.policies.rule import Rule, values_of
+from torchwfa.policies.rule import Rule, values_of, with_raw
 
 
 class InModel:
     """A model shows bins, the last of them a reward that is seen. A policy gets logged numbers from them."""
 
-    def __init__(self, policy: Policy, names: Names, data: Trajectories, rng: np.random.Generator) -> None:
-        """names: the policy's, unless it has its own. data: with the model's names."""
+    def __init__(
+        self, policy: Policy, names: Names, data: Trajectories, advice: int | None, rng: np.random.Generator
+    ) -> None:
+        """names: the policy's, unless it has its own. data: with the model's names.
+
+        advice: the sensor, if any, that shows what this rule chooses. It is one of the last.
+        """
         self._shown, self._rng = data._names.shown, rng
+        self._advice, self._own_sensors = advice, len(names.shown.sizes)
         self._pools = {
             sensor: _Pool(np.append(data.raw[key], data.first_raw[key]), edges)
             for sensor, edges in self._shown.bins
@@ -30,7 +36,7 @@ class InModel:
             _Pool(data.reward, data._names.bins[-1][1]) if getattr(policy, "sees_rewards", False) else None
         )
         if isinstance(policy, Rule):
-            self._policy: Policy = policy._on(self._shown, self._values)
+            self._policy: Policy = policy._on(names.shown, self._values)
             return
         names = policy._names if isinstance(policy, Named) else names
         readings = list(self._shown.readings)
@@ -45,7 +51,11 @@ class InModel:
         )
 
     def act(self, state: Any) -> Tensor:
-        return self._policy.act(state)
+        action = self._policy.act(state)
+        if self._advice is None or state.shape[1] <= self._advice:
+            return action
+        advice = torch.from_numpy(state[:, self._advice]).long()
+        return torch.where(advice < 0, action, advice)
 
     def update(self, state: Any, action: Tensor, observation: Tensor, reward: Tensor | None = None) -> Any:
         if self._rewards is not None:
@@ -58,15 +68,7 @@ class InModel:
 
     def _values(self, readings: NDArray) -> list[NDArray]:
         drawn = {sensor: pool.draw(readings[:, sensor], self._rng) for sensor, pool in self._pools.items()}
-        return with_raw(values_of(self._shown, readings), drawn)
-
-
-def with_raw(values: list[NDArray], raw: dict[int, NDArray]) -> list[NDArray]:
-    """Each sensor's values [n] for a rule, with some replaced by their numbers [n]."""
-    for sensor, numbers in raw.items():
-        values[sensor] = numbers.astype(object)
-        values[sensor][np.isnan(numbers)] = None
-    return values
+        return with_raw(values_of(self._shown, readings[:, : self._own_sensors]), drawn)
 
 
 class _Pool:

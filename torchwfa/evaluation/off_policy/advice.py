@@ -50,7 +50,7 @@ def next_steps(
         yield f"The log shows how an episode starts only {counted(starts, 'time')}, so that part is a guess."
     if gain is None:
         yield "Keep current practice meanwhile."
-    elif interval.low <= 0 <= interval.high:
+    elif interval.low <= 0 <= interval.high and gain.margins.any():
         yield f"{_how_much_more(log, method, gain)} Keep current practice meanwhile."
 
 
@@ -72,7 +72,7 @@ def _most_needed(log: Logged, method: DoublyRobust) -> str:
     data, names, found = log.data, log.data._names.shown, []
     squares = method.weights(method.occupancy)[0] ** 2 * (method.residuals**2 + 1e-300)
     for sensor, reading in enumerate(readings_before(data).T):
-        texts = [f" after {text}" for text in phrases(names, sensor)] + [""]
+        texts = [f" after {text}" for text in phrases(names, sensor)] + [" with no reading"]
         pairs, group, uses = np.unique(
             reading * len(names.actions) + data.action, return_inverse=True, return_counts=True
         )

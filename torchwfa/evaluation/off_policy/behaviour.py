@@ -24,24 +24,28 @@ def behaviour_of(method: DoublyRobust) -> Behaviour:
     """On that method's log and cells."""
     log, cell, next_cell, count = method.log, method.cell, method.next_cell, method.cells.count
     data, gamma, goes_on = log.data, log.gamma, ~log.ends
-    # A cell that is never left is given the log's average step.
+    # Many logs lack an episode's last reading, which would lead to a cell that no real step is taken from.
+    censored = (method.steps.after[:, : len(data._names.shown.sizes)] < 0).all(axis=1)
+    censored &= log.age == data.lengths.repeat(data.lengths) - 1
     flows, visits = np.zeros((count, count)), np.bincount(cell, minlength=count)
-    np.add.at(flows, (cell, next_cell), goes_on)
-    chain = np.where(visits[:, None] > 0, flows / visits[:, None].clip(min=1), flows.sum(axis=0) / len(cell))
-    rewards = np.where(
-        visits > 0, np.bincount(cell, data.reward, count) / visits.clip(min=1), data.reward.mean()
+    np.add.at(flows, (cell, next_cell), goes_on & ~censored)
+    # A cell that is never left is given the log's average step.
+    moves = np.where(flows.any(axis=1, keepdims=True), flows, visits)
+    moves /= moves.sum(axis=1, keepdims=True)
+    rewards, survival = (
+        np.where(visits > 0, np.bincount(cell, own, count) / visits.clip(min=1), own.mean())
+        for own in (data.reward, goes_on)
     )
+    chain = survival[:, None] * moves
     values = discounted_value(chain, rewards, gamma)
-    residuals = data.reward + gamma * values[next_cell] * goes_on - values[cell]
+    following = np.where(censored, (moves @ values)[cell], values[next_cell])
+    residuals = data.reward + gamma * following * goes_on - values[cell]
 
     opens = ~data._midway | data._midway.all()
     begins, lasts = firsts(data.lengths)[opens], data.lengths.cumsum()[opens] - 1
     start = np.bincount(cell[begins], minlength=count) / len(begins)
-    mass, first_values, last_values = (
-        discounted_value(chain.T, start, gamma),
-        values[cell[begins]],
-        values[next_cell[lasts]],
-    )
+    mass = discounted_value(chain.T, start, gamma)
+    first_values, last_values = values[cell[begins]], following[lasts]
     if log.horizon is not None:
         # lost[t] is the worth of all that comes after t more steps.
         beyond, lost = values, np.empty((log.horizon + 1, count))
@@ -49,7 +53,9 @@ def behaviour_of(method: DoublyRobust) -> Behaviour:
             lost[t], beyond = beyond, gamma * chain @ beyond
         mass = mass - mass @ np.linalg.matrix_power(gamma * chain, log.horizon)
         first_values = first_values - lost[-1, cell[begins]]
-        last_values = last_values - lost[log.horizon - data.lengths[opens], next_cell[lasts]]
+        left = log.horizon - data.lengths[opens]
+        expected = (lost @ moves.T)[left, cell[lasts]]
+        last_values = last_values - np.where(censored[lasts], expected, lost[left, next_cell[lasts]])
 
     weights, value = (mass / visits.clip(min=1))[cell], float(first_values.mean())
     influence = log.by_unit(weights * residuals)

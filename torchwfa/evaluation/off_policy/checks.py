@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtrc, ndtr, stdtrit
+from scipy.special import bdtrc, stdtrit
 from scipy.stats import rankdata
 
 from torchwfa.data.names import counted
 from torchwfa.data.series import trend
-from torchwfa.data.support import CLEAR_Z
+from torchwfa.data.support import CLEAR_CHANCE, CLEAR_Z
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.evaluation.off_policy.behaviour import Behaviour
+from torchwfa.evaluation.off_policy.doubly_robust import DoublyRobust
 from torchwfa.evaluation.off_policy.logged import Logged
 
 _FEWEST_STEPS, _STEPS_FOR_EACH_ACTION = 200, 20
-_CHANCE = 2 * ndtr(-CLEAR_Z)
 
 
 class Failure(NamedTuple):
@@ -51,7 +51,7 @@ def unflagged_endings(data: Trajectories) -> Iterator[Failure]:
     lasts = data.action[data.lengths.cumsum() - 1][~data.terminated]
     stops, uses = (np.bincount(actions, minlength=len(data.actions)) for actions in (lasts, data.action))
     for action in np.flatnonzero(2 * stops > uses):
-        if len(uses) * bdtrc(stops[action] - 1, len(lasts), uses[action] / data.num_steps) < _CHANCE:
+        if len(uses) * bdtrc(stops[action] - 1, len(lasts), uses[action] / data.num_steps) < CLEAR_CHANCE:
             yield Failure(
                 math.inf,
                 f"Episodes stop after '{data.actions[action]}' ({stops[action]:,} times of "
@@ -89,12 +89,24 @@ def failed_checks(log: Logged, residuals: NDArray, behaviour: Behaviour, length:
             "one figure stands for current practice. Use only the recent episodes, or give that practice as "
             "a rule.",
         )
-    if (size := abs(anchor(behaviour, _CHANCE))) and not by_age:
+    if (size := abs(anchor(behaviour, CLEAR_CHANCE))) and not by_age:
         yield Failure(
             size,
             f"The model misses what the log's own episodes earned, by about "
             f"{abs(behaviour.surprises.mean()):.3g}. Something that matters is not in the readings: "
             "add a sensor for it, such as the episode's age.",
+        )
+
+
+def too_coarse(who: str, method: DoublyRobust) -> Iterator[Failure]:
+    """The estimate is adjusted for what the bins round off, but only to first order."""
+    parts = method.log.by_unit(method.weights(method.occupancy)[0] * method.within_bins)
+    if abs(parts.sum()) > CLEAR_Z * np.linalg.norm(parts - parts.mean()):
+        yield Failure(
+            abs(parts.sum()),
+            "The logged decisions and their outcomes both go by finer differences than the bins keep, which "
+            f"moves the return of {who.lower()} by about {abs(parts.sum()):.3g}. Use more bins; or log what "
+            "the decisions go by, such as the difference of two readings, as a sensor.",
         )
 
 

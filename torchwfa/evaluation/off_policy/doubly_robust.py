@@ -16,6 +16,7 @@ from torchwfa.evaluation.off_policy.logged import Logged
 from torchwfa.evaluation.off_policy.occupancy import Occupancy
 from torchwfa.evaluation.off_policy.steps import Steps, by_factor, filtered
 from torchwfa.evaluation.off_policy.weights import Balancing, one_hot
+from torchwfa.evaluation.off_policy.within_bins import explained_within_bins
 from torchwfa.kernels.clusters import k_means
 from torchwfa.kernels.lottery import Lottery
 
@@ -49,6 +50,8 @@ class DoublyRobust:
 
     Attributes:
         cell: [steps], that of the belief before each logged action.
+        residuals: δ [steps]. They have mean 0 if the model is right, however rough the values are.
+        within_bins: [steps], what was taken from them because the raw readings explain it.
     """
 
     def __init__(self, log: Logged, steps: Steps, occupancy: Occupancy, rng: np.random.Generator) -> None:
@@ -56,6 +59,9 @@ class DoublyRobust:
         self.cells = Cells(steps, occupancy, rng)
         self.cell, self.next_cell = self.cells.of(steps.belief), self.cells.of(steps.next_belief)
         self.state_values, self._cell_values = self._values()
+        residuals = self._bellman_residuals()
+        self.within_bins = explained_within_bins(log.data, steps, self.cell, residuals)
+        self.residuals = residuals - self.within_bins
 
     def estimate(self) -> Linearised:
         weights, doubt = self.weights(self.occupancy)
@@ -74,9 +80,7 @@ class DoublyRobust:
         """[steps]; and the variance that comes of what they leave unbalanced."""
         return self._balancing.weights(occupancy.steps, self.cells.of(occupancy.steps.belief), occupancy.mass)
 
-    @cached_property
-    def residuals(self) -> NDArray:
-        """δ [steps]. They have mean 0 if the model is right, however rough the values are."""
+    def _bellman_residuals(self) -> NDArray:
         log, steps, model = self.log, self.steps, self.steps.model
         following = steps.next_belief[:, 1] @ self.state_values + self._cell_values[self.next_cell]
         worth = model.rewards.T + log.gamma * model.transitions @ self.state_values

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from torchwfa.evaluation.off_policy import advice
 from torchwfa.evaluation.off_policy.behaviour import behaviour_of
-from torchwfa.evaluation.off_policy.checks import Failure
+from torchwfa.evaluation.off_policy.checks import Failure, too_coarse
 from torchwfa.evaluation.off_policy.cross_fitting import Fold, cross_fitted
 from torchwfa.evaluation.off_policy.doubly_robust import DoublyRobust
 from torchwfa.evaluation.off_policy.logged import Logged
@@ -59,11 +59,11 @@ class Judged:
         self.support, self.behaviour = Support(log, steps, self.method), behaviour_of(self.method)
         estimate, value = self.method.estimate(), occupancy.returns.mean()
         # One step's residual cannot show an error in what is hidden, such as where an action leads.
-        errors = [
-            (other.returns.mean() - value) ** 2 - other.variance for other in elsewhere[: len(ensemble.alike)]
-        ]
-        estimate = estimate._replace(variance=max(estimate.variance, fmean(errors or [0])))
-        fall = max((value - other.returns.mean() for other in elsewhere[len(ensemble.alike) :]), default=0)
+        alike, larger = elsewhere[: len(ensemble.alike)], elsewhere[len(ensemble.alike) :]
+        spread = fmean([(other.returns.mean() - value) ** 2 - other.variance for other in alike] or [0])
+        hidden = spread - estimate.influence @ estimate.influence
+        estimate = estimate._replace(variance=max(estimate.variance, hidden))
+        fall = max((value - other.returns.mean() for other in larger), default=0)
         aliasing = np.array([max(0, fall - estimate.margins[0]), 0])
         if folds:
             logged_return = self.behaviour.estimate.value
@@ -80,7 +80,7 @@ class Judged:
             texts.append(advice.unlogged(who, self.support))
         if stay.share > _MOST_UNSUPPORTED:
             texts.append(advice.outstayed(who, stay))
-        return [Failure(math.inf, text) for text in texts]
+        return [*(Failure(math.inf, text) for text in texts), *too_coarse(who, self.method)]
 
     def coverage(self, logged_steps: int) -> Coverage:
         """logged_steps: those of the whole log, of which this may be a sample."""

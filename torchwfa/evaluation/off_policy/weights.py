@@ -30,7 +30,7 @@ class Balancing:
         ridge = np.repeat([_ridge(standard, steps.action, column) for column in contexts.T], self._sizes)
         beliefs, indicators = steps.belief.reshape(len(cell), -1), one_hot(contexts, self._sizes)
         rows = (np.flatnonzero(steps.action == action) for action in range(len(steps.model.transitions)))
-        self._regressions = [_Regression(beliefs[at], indicators[at], variance[at], ridge) for at in rows]
+        self._regressions = [Regression(beliefs[at], indicators[at], variance[at], ridge) for at in rows]
 
     def weights(self, steps: Steps, cell: NDArray, mass: NDArray) -> tuple[NDArray, float]:
         """From a policy's steps, cells and masses: weights [logged steps], and the variance of the rest."""
@@ -45,8 +45,8 @@ class Balancing:
         return weights, variance
 
 
-class _Regression:
-    """Weighted ridge regression on beliefs [n, width] and indicators [n, columns], for one action."""
+class Regression:
+    """Weighted ridge regression on beliefs [n, width] and indicators [n, columns]."""
 
     def __init__(
         self, beliefs: NDArray, indicators: sparse.csr_array, variance: NDArray, ridge: NDArray

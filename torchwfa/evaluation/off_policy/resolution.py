@@ -1,0 +1,48 @@
+"""A log, read as finely as the policies that are judged on it read it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchwfa.data.selection import rebinned, with_sensor
+from torchwfa.data.support import ranges, raw_before, readings_before
+from torchwfa.data.trajectories import Trajectories
+from torchwfa.policies.agent import Agent
+from torchwfa.policies.policy import Policy
+from torchwfa.policies.rule import Rule, values_of, with_raw
+
+_ADVICE = "the policy's advice", "the baseline's advice"
+_NEGLIGIBLE = 0.002
+
+
+def resolved(data: Trajectories, policies: Sequence[Policy]) -> tuple[Trajectories, list[int | None]]:
+    """With an edge of a bin wherever a policy, or the one that made the log, changes its mind.
+
+    No edges can follow a rule that compares sensors. Its advice is one more sensor, whose index is given.
+    """
+    names, sensors = data._names.shown, list[int | None](None for _ in policies)
+    raw = {sensor: numbers for sensor, _ in names.bins if (numbers := raw_before(data, sensor)) is not None}
+    if not raw:
+        return data, sensors
+    rules = {at: each._on(names, None) for at, each in enumerate(policies) if isinstance(each, Rule)}
+    values = with_raw(values_of(names, readings_before(data)), raw) if rules else []
+    advised = {at: rule._actions(values) for at, rule in rules.items()}
+    more = {}
+    for sensor, numbers in raw.items():
+        ends = np.ravel(
+            [ranges(numbers, own, len(names.actions)) for own in (data.action, *advised.values())]
+        )
+        known = (each.bins.get(names.key_of(sensor), ()) for each in policies if isinstance(each, Agent))
+        more[sensor] = np.concatenate([ends[np.isfinite(ends)], *known])
+    data = rebinned(data, more)
+    coarse = values_of(data._names.shown, readings_before(data)) if rules else []
+    for at, advice in advised.items():
+        if len(names.sizes) > 1 and _differ(advice, rules[at]._actions(coarse)):
+            sensors[at] = len(data._names.shown.sizes)
+            data = with_sensor(data, _ADVICE[at], names.actions, advice)
+    return data, sensors
+
+
+def _differ(first: NDArray, second: NDArray) -> bool:
+    return bool(np.mean(first != second) > _NEGLIGIBLE)
