@@ -7,6 +7,7 @@ import re
 
 import logged_worlds as worlds
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 import torch
@@ -15,6 +16,7 @@ from oracles import cue_game, logged, random_pomdp, uniformly
 import torchwfa
 from torchwfa import POMDP, Estimate, Rule, Trajectories, evaluate
 from torchwfa.data.encoding import Encoding, encode
+from torchwfa.data.fingerprint import fingerprint, shares_episodes
 from torchwfa.data.rewards import RewardLevels
 from torchwfa.evaluation.off_policy.doubly_robust import DoublyRobust
 from torchwfa.evaluation.off_policy.linearised import Linearised
@@ -363,6 +365,84 @@ def test_an_agent_knows_the_log_that_it_learned_from(tmp_path):
     assert known.value < disguised.value - 0.1
 
 
+def test_a_log_that_has_rolled_on_is_still_known():
+    rng = np.random.default_rng(0)
+    action, reward = rng.integers(2, size=(2, 3000)), rng.normal(size=(2, 3000))
+    first, later, other = (
+        Trajectories(action[:, window], 0 * action[:, window], reward[:, window])
+        for window in (slice(1000), slice(300, 1300), slice(1000, 2000))
+    )
+    assert shares_episodes(fingerprint(first), later)
+    assert not shares_episodes(fingerprint(first), other)
+
+
+def two_gauges(choose, pay, bins):
+    """Nothing is hidden, and nothing lasts. choose and pay take the readings [steps, 2]."""
+    rng = np.random.default_rng(0)
+    seen = rng.normal(size=(6000, 1)) + 0.2 * rng.normal(size=(6000, 2))
+    action = choose(seen, rng) * 1
+    reward = pay(seen, action) + 0.1 * rng.normal(size=6000)
+    table = {"episode": np.arange(6000) // 30, "a": seen[:, 0], "b": seen[:, 1]}
+    frame = pd.DataFrame(table | {"action": action, "reward": reward})
+    return torchwfa.read_log(frame, observation=["a", "b"], bins=dict.fromkeys("ab", bins))
+
+
+def test_what_the_bins_round_off_is_no_gain():
+    data = two_gauges(
+        lambda seen, rng: (seen[:, 0] > seen[:, 1]) ^ (rng.random(len(seen)) < 0.1),
+        lambda seen, _: seen[:, 0] - seen[:, 1],
+        [-1, 0, 1],
+    )
+    estimate = torchwfa.estimate(Rule(1), data, 0.5)
+    assert not estimate.established
+    assert "finer differences than the bins" in estimate.warnings[0]
+
+
+def test_a_rule_that_compares_sensors():
+    data = two_gauges(
+        lambda seen, rng: rng.integers(2, size=len(seen)),
+        lambda seen, action: action * np.sign(seen[:, 0] - seen[:, 1]),
+        [-1, 0, 1],
+    )
+    rule = Rule(lambda reading: int((reading["a"] or 0) > (reading["b"] or 0)))
+    estimate = torchwfa.estimate(rule, data, 0.5)
+    assert holds(estimate, 0.5 / (1 - 0.5))
+    assert estimate.high - estimate.low < 0.4
+
+
+def test_an_episode_without_its_last_reading_is_worth_the_same():
+    """Readings alternate, and one pays 1, so the return is 1 / (1 − γ²)."""
+    seen = np.tile([1, 0], 600)
+    action = np.random.default_rng(0).integers(2, size=len(seen))
+    frame = pd.DataFrame(
+        {"episode": np.arange(len(seen)) // 4, "observation": seen, "action": action, "reward": seen}
+    )
+    estimate = torchwfa.estimate(Rule(0), torchwfa.read_log(frame), 0.9)
+    assert estimate.logger.value == pytest.approx(1 / (1 - 0.9**2), rel=0.02)
+
+
+def test_a_sensor_whose_readings_were_all_renamed_is_named():
+    def log(sounds):
+        rng = np.random.default_rng(0)
+        seen = np.column_stack([rng.choice(sounds, 300), rng.choice(["on", "off"], 300)])
+        return Trajectories(rng.integers(2, size=300), seen, rng.random(300), sensor_names=["sound", "lamp"])
+
+    agent = fit(log(["hum", "knock"]), 0.5, estimate=False)
+    with pytest.warns(UserWarning, match="none of this log's readings of sound"):
+        torchwfa.estimate(agent, log(["Hum", "Knock"]))
+
+
+class OneForAll:
+    def reset(self, batch_size, observation=None):
+        return None
+
+    def act(self, state):
+        return 0
+
+    def update(self, state, action, observation, reward=None):
+        return None
+
+
 @pytest.mark.parametrize(
     ("policy", "message"),
     [
@@ -372,6 +452,8 @@ def test_an_agent_knows_the_log_that_it_learned_from(tmp_path):
         (Rule("wait"), "on {'observation': None} the rule chose 'wait', but the actions are listen"),
         (torchwfa.solve(random_pomdp(0), planner="greedy"), "action '0' that this log lacks"),
         (lambda reading: "listen", "wrap a function"),
+        (OneForAll, r"an instance, such as OneForAll\(\)"),
+        (OneForAll(), r"index for each episode.*of shape \[\]"),
     ],
 )
 def test_a_policy_that_does_not_fit_is_told_why(policy, message):

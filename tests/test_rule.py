@@ -51,17 +51,32 @@ def test_a_rule_is_given_numbers_names_and_none():
     ],
 )
 def test_a_typed_rule(text, actions):
-    rule = parsed_rule(text).on(DATA)
+    rule = parsed_rule(text, DATA).on(DATA)
     state = rule.reset(4, torch.tensor([*DATA.observation.tolist(), [-1] * 3]))
     assert [DATA.actions[action] for action in rule.act(state)] == actions
 
 
 @pytest.mark.parametrize(
-    "text", ["", "run if heat > 5", "run if heat else look", "run if heat > 5,5 else look"]
+    "text", ["", "run if heat > 5", "run if heat else look", "run if gear > 5,5 else look"]
 )
 def test_a_mistyped_rule_is_shown_an_example(text):
     with pytest.raises(ValueError, match=r"5\.5"):
-        parsed_rule(text)
+        parsed_rule(text, DATA)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("look if sound == knok else run", "'knok', but sound is only ever hum, knock"),
+        ("look if sound == knock and gear > 5 else run", "'knock and gear > 5', but sound is only ever"),
+        ("look if Heat (C) == high else run", "== needs a number"),
+        ("fix if gear > 99 else run", "'fix', but the actions are"),
+        ("run if gear > 0 else look if heat > 1 else run", "no sensor heat, only Heat"),
+    ],
+)
+def test_a_branch_that_is_never_taken_is_checked_too(text, message):
+    with pytest.raises(ValueError, match=message):
+        parsed_rule(text, DATA)
 
 
 def test_the_command_judges_a_saved_agent_against_a_rule(tmp_path, monkeypatch, capsys):

@@ -88,7 +88,9 @@ def test_it_survives_saving_and_both_json_files(name, request, tmp_path):
 def test_the_page_lists_the_limits(timed, barred, tmp_path):
     for agent, limit in ((timed, "steps without it, at the latest"), (barred, "Never “action 1” if")):
         torchwfa.write_report(agent, tmp_path / "page.html")
-        assert limit in (tmp_path / "page.html").read_text("utf-8")
+        text = (tmp_path / "page.html").read_text("utf-8")
+        assert limit in text
+        assert "Always “" not in text
 
 
 def test_a_small_controller_says_that_it_has_none(barred):

@@ -72,6 +72,21 @@ def test_an_estimate_and_a_checkpoint_of_format_version_3_still_open():
     assert module.to_agent().episode().act() == "listen"
 
 
+def test_files_of_format_version_4_still_open():
+    folder = STORED.with_name("format-4")
+    barred, timed = (torchwfa.load(folder / f"{name}.pt") for name in ("barred", "deadline"))
+    assert [barred.episode(reading).act() for reading in "012"] == ["0", "1", "2"]
+    assert (barred.estimate.usable, barred.estimate.established) == (True, False)
+    episode = timed.episode("0")
+    for _ in range(37):
+        assert episode.act() == "0"
+        episode.update("0", "0")
+    assert episode.act() == "1"
+    assert timed.estimate.low == pytest.approx(31.94, abs=0.01)
+    module = torchwfa.FineTuner.load_from_checkpoint(folder / "stochastic.ckpt")
+    assert torchwfa.evaluate(module.to_agent(), torchwfa.tiger(), episodes=500).mean > 18.5
+
+
 def test_an_automatons_weights_of_format_version_1_still_open():
     wfa = torchwfa.WFA(2, 1)
     wfa.load_state_dict({"beta": torch.ones(1), "B": torch.tensor([[[2.0]], [[3.0]]]), "tau": torch.ones(1)})

@@ -80,6 +80,7 @@ def _judge(agent: Agent, settings: list[str], against: str | None) -> dict[str, 
     import torchwfa
     from torchwfa.cli import configuration, schema
     from torchwfa.cli.rules import parsed_rule
+    from torchwfa.data.stream import sample_of
     from torchwfa.report.verdict import evaluation_metrics
 
     keys = [setting.partition("=")[0].lstrip("+") for setting in settings]
@@ -91,10 +92,9 @@ def _judge(agent: Agent, settings: list[str], against: str | None) -> dict[str, 
         with initialize_config_dir(str(configuration.CONFIGS), version_base="1.3"):
             config = configuration.checked(compose("config", settings))
         if isinstance(config.env, schema.Log):
-            rule = None if against is None else parsed_rule(against)
-            agent.estimate = torchwfa.estimate(
-                agent, configuration.log_of(config.env), against=rule, seed=config.seed
-            )
+            log = configuration.log_of(config.env)
+            rule = None if against is None else parsed_rule(against, sample_of(log))
+            agent.estimate = torchwfa.estimate(agent, log, against=rule, seed=config.seed)
             return {}
         env = configuration.environment_of(config.env) or configuration.gymnasium_maker(config.env)
         episodes = configuration.whole(config.evaluation.episodes)

@@ -1,6 +1,7 @@
 """What a policy really earns in an environment."""
 
 import math
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,14 +99,26 @@ class Translated:
                 f"{wanted[int(self._columns.argmin())] or 'a plain observation'}"
             )
         self._renumber = Renumbering([world.readings[j] for j in self._columns], self._names)
-        if all((table < 0).all() for table in self._renumber.tables):
+        strange = [bool((table < 0).all()) for table in self._renumber.tables]
+        if all(strange):
             raise ValueError(f"the agent and this {kind} have no observation's name in common")
+        if any(strange):
+            warnings.warn(
+                f"The agent knows none of this {kind}'s readings of {wanted[strange.index(True)]}, and takes "
+                "them all as missing. If they were renamed, give them their old names.",
+                stacklevel=2,
+            )
 
     def reset(self, batch_size: int, observation: Tensor | None = None) -> Any:
         return self._policy.reset(batch_size, None if observation is None else self._seen(observation))
 
     def act(self, state: Any) -> Tensor:
-        action = self._policy.act(state)
+        action = np.asarray(self._policy.act(state))
+        if action.ndim != 1 or action.dtype.kind not in "iu":
+            raise ValueError(
+                "a policy's act must return a tensor of integers: one action's index for each episode of the "
+                f"batch. It returned {action.dtype} of shape {list(action.shape)}"
+            )
         return self._to_env[checked_actions(action, len(action), len(self._to_env))]
 
     def update(self, state: Any, action: Tensor, observation: Tensor, reward: Tensor | None = None) -> Any:

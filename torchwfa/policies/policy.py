@@ -26,6 +26,8 @@ class Policy(Protocol):
 
 
 def check_policy(name: str, policy: Policy) -> Policy:
+    if isinstance(policy, type):
+        raise ValueError(f"{name} must be an instance, such as {policy.__name__}(), and not the class itself")
     if not isinstance(policy, Policy):
         advice = "; wrap a function or an action's name in torchwfa.Rule" * (
             callable(policy) or isinstance(policy, str)

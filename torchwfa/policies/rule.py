@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,9 +73,9 @@ class Rule:
     def _actions(self, columns: Sequence[NDArray]) -> NDArray:
         """Each sensor's [n] values → [n] indices of actions."""
         names, choose, indices = self._bound, self._choose, dict[str, int]()
-        sensors, actions = names.sensors or [names.lone_sensor or PLAIN], []
+        actions = []
         for row in zip(*columns, strict=True):
-            reading = _Reading(zip(sensors, row, strict=True))
+            reading = Reading.of(names, row)
             try:
                 chosen = choose(reading) if callable(choose) else choose
             except Exception as error:
@@ -90,8 +90,12 @@ class Rule:
         return np.array(actions)
 
 
-class _Reading(dict[str, Any]):
+class Reading(dict[str, Any]):
     """A misspelt sensor must not pass for a missing reading."""
+
+    @classmethod
+    def of(cls, names: Names, values: Iterable[Any]) -> "Reading":
+        return cls(zip(names.sensors or [names.lone_sensor or PLAIN], values, strict=True))
 
     def __missing__(self, sensor: str) -> Any:
         if sensor == PLAIN and len(self) == 1:
@@ -110,12 +114,12 @@ def values_of(names: Names, readings: NDArray) -> list[NDArray]:
 def with_raw(values: list[NDArray], raw: dict[int, NDArray]) -> list[NDArray]:
     """Each sensor's values [n], with some replaced by their numbers [n]."""
     for sensor, numbers in raw.items():
-        values[sensor] = _as_written(numbers).astype(object)
+        values[sensor] = as_written(numbers).astype(object)
         values[sensor][np.isnan(numbers)] = None
     return values
 
 
-def _as_written(numbers: NDArray) -> NDArray:
+def as_written(numbers: NDArray) -> NDArray:
     """By way of text, lest a float32 0.7 fall below a threshold of 0.7."""
     return numbers.astype(str).astype(float) if numbers.dtype == np.float32 else numbers
 

@@ -8,6 +8,7 @@ from typing import Any
 from torchwfa.data.strings import Split
 from torchwfa.planning.graphs.rollouts import Rollouts
 from torchwfa.policies.agent import Agent
+from torchwfa.policies.shield import ShieldedAgent
 from torchwfa.report.words import Units
 
 Metrics = dict[str, Any]
@@ -31,6 +32,17 @@ class Run:
     @cached_property
     def rollouts(self) -> Rollouts:
         return Rollouts(self.agent)
+
+    @property
+    def withheld(self) -> bool:
+        """The log cannot judge the policy and nothing measured it, so no figure may read as its return."""
+        estimate = self.agent.estimate
+        return estimate is not None and not estimate.usable and "return_mean" not in self.metrics
+
+    @property
+    def opinionated(self) -> bool:
+        """Whether the model's own returns may be shown. A shield marks where they rest on nothing."""
+        return not self.withheld and not isinstance(self.agent, ShieldedAgent)
 
     @cached_property
     def units(self) -> Units:

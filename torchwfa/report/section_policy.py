@@ -88,11 +88,13 @@ def _faithfulness(run: Run, outline: Outline) -> Markup:
     else:
         kind = "good" if close else "unsure"
         heading = "The graph is a close summary." if close else "The graph is only a sketch."
-        text = (
-            f"It chooses as the policy does at {percent(same)} of steps. In the learned model it "
-            f"{units.verb} {units.amount(outline.value)}, where the policy {units.verb} about "
-            f"{units.amount(rollouts.value)}. The exported policy keeps finer track of the past."
-        )
+        text = f"It chooses as the policy does at {percent(same)} of steps. "
+        if run.opinionated:
+            text += (
+                f"In the learned model it {units.verb} {units.amount(outline.value)}, where the policy "
+                f"{units.verb} about {units.amount(rollouts.value)}. "
+            )
+        text += "The exported policy keeps finer track of the past."
     return tag(f"p.callout.{kind}", tag("b", heading), " ", text)
 
 
@@ -115,6 +117,7 @@ def _limits(run: Run) -> Any:
     if len(items) > _MOST_ACTIONS:
         items[_MOST_ACTIONS - 1 :] = [f"And {len(items) - _MOST_ACTIONS + 1:,} more."]
     guide = "It keeps to what the log has tried. These limits come before the graph."
+    guide += " The shares below leave the deadline out." * (shield.deadline is not None)
     return tag("h3", "Its limits"), tag("p", guide), tag("ul", (tag("li", item) for item in items))
 
 

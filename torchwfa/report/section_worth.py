@@ -54,15 +54,18 @@ def verdict_card(run: Run) -> Markup:
 
 def worth(run: Run) -> Any:
     gamma, units = run.agent.gamma, run.units
-    if run.agent.estimate is not None and not claims(run.agent.estimate) and measured(run.metrics) is None:
+    if run.withheld:
         return tag("p", "This log cannot tell. What follows describes a guess, and is no evidence.")
     guide = (
         f"Each figure adds up the {units.step}s of one episode from its start, in your own units. Each step "
         f"counts {number(100 * gamma)}% as much as the one before, so it is like the total of about "
         f"{number(1 / (1 - gamma), 3)} steps. {'Lower' if units.costs else 'Higher'} is better."
     )
-    note = "A bar is a 90% range. A hollow dot is only the learned model's opinion, and no evidence."
-    return tag("p", guide), charts.ranges(_rows(run)), tag("p.note", note)
+    note = "A bar is a 90% range."
+    note += " A hollow dot is only the learned model's opinion, and no evidence." * run.opinionated
+    if not (rows := _rows(run)):
+        return tag("p", "It has been neither measured nor estimated.")
+    return tag("p", guide), charts.ranges(rows), tag("p.note", note)
 
 
 def _rows(run: Run) -> list[charts.Range]:
@@ -94,6 +97,8 @@ def _rows(run: Run) -> list[charts.Range]:
             "policy",
             Interval(lower, lower, upper),
         )
+    if not run.opinionated:
+        return rows
     try:
         opinions = {"This policy": run.rollouts.value} | _simple_policies(run)
     except ValueError:  # a signed model, which cannot be simulated

@@ -12,7 +12,7 @@ from torchwfa.data.names import Named, Names
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.evaluation.simulation import Translated
 from torchwfa.policies.policy import Policy
-from torchwfa.policies.rule import Rule, values_of, with_raw
+from torchwfa.policies.rule import Rule, as_written, values_of, with_raw
 
 
 class InModel:
@@ -77,11 +77,9 @@ class _Pool:
     def __init__(self, numbers: NDArray, edges: Sequence[float]) -> None:
         numbers = np.sort(numbers[~np.isnan(numbers)])
         bounds = np.array([0, *np.searchsorted(numbers, np.array(edges, numbers.dtype)), len(numbers)])
-        if numbers.dtype == np.float32:  # by way of text, lest 0.7 fall below an edge at 0.7
-            numbers = numbers.astype(str).astype(float)
         # An empty bin holds a number at its edge, and a missing reading, last, holds NaN.
         spares = [np.nextafter(edges[0], -np.inf) if edges else 0.0, *edges, np.nan]
-        self._numbers, self._sizes = np.append(numbers, spares), np.append(np.diff(bounds), 0)
+        self._numbers, self._sizes = np.append(as_written(numbers), spares), np.append(np.diff(bounds), 0)
         self._begins = np.where(self._sizes > 0, bounds, len(numbers) + np.arange(len(spares)))
 
     def draw(self, bins: NDArray, rng: np.random.Generator) -> NDArray:

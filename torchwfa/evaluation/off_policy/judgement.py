@@ -90,10 +90,8 @@ class Judged:
     def _occupancies(self, policy: Policy, *models: Model) -> list[Occupancy]:
         """Enough episodes that chance adds little to the log's own error."""
         log, rng = self._log, np.random.default_rng([self._seed, 2])
-        affordable = (
-            _SIMULATED_STEPS * (1 - log.gamma * (1 - log.ends.mean())) / max(1, models[0].num_states / 16)
-        )
-        wanted = min(1.5 * math.sqrt(len(log.age)), affordable)
+        affordable = _SIMULATED_STEPS * (1 - log.gamma * (1 - log.ends.mean()))
+        wanted = min(max(1.5 * math.sqrt(len(log.age)), log.data.num_episodes), affordable)
         episodes = int(np.clip(wanted, _FEWEST_EPISODES, _MOST_EPISODES))
         return occupancies_in(models, policy, log.gamma, log.horizon, episodes, rng)
 
