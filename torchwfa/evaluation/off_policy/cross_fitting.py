@@ -1,6 +1,6 @@
 """A learned policy is flattered by the steps that chose it. Two halves of the log show by how much."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ def cross_fitted(
     whole: Linearised,
     method: DoublyRobust,
     folds: Sequence[Fold],
-    simulated: Callable[..., list[Occupancy]],
+    simulated: Callable[..., Iterable[Occupancy]],
     logged_return: float,
     rng: np.random.Generator,
 ) -> Linearised:

@@ -1,7 +1,8 @@
 """One policy on one log: its return, and how far the log supports that."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
@@ -54,16 +55,17 @@ class Judged:
     ) -> None:
         """The policies have the model's indices. folds: none, if the policy has not seen this log."""
         self._log, self._steps, self._seed = log, steps, seed
-        occupancy, *elsewhere = self._occupancies(policy, steps.model, *ensemble.alike, *ensemble.larger)
+        occupancies = self._occupancies(policy, steps.model, *ensemble.alike, *ensemble.larger)
+        occupancy = next(occupancies)
         self.method = DoublyRobust(log, steps, occupancy, rng := np.random.default_rng([seed, 5]))
         self.support, self.behaviour = Support(log, steps, self.method), behaviour_of(self.method)
         estimate, value = self.method.estimate(), occupancy.returns.mean()
         # One step's residual cannot show an error in what is hidden, such as where an action leads.
-        alike, larger = elsewhere[: len(ensemble.alike)], elsewhere[len(ensemble.alike) :]
+        alike = islice(occupancies, len(ensemble.alike))
         spread = fmean([(other.returns.mean() - value) ** 2 - other.variance for other in alike] or [0])
         hidden = spread - estimate.influence @ estimate.influence
         estimate = estimate._replace(variance=max(estimate.variance, hidden))
-        fall = max((value - other.returns.mean() for other in larger), default=0)
+        fall = max((value - other.returns.mean() for other in occupancies), default=0)
         aliasing = np.array([max(0, fall - estimate.margins[0]), 0])
         if folds:
             logged_return = self.behaviour.estimate.value
@@ -87,7 +89,7 @@ class Judged:
         visits, use = self._steps.visits * logged_steps / len(self._log.age), self.method.occupancy.use
         return Coverage(visits.tolist(), use.tolist(), (visits >= FEWEST_VISITS).tolist())
 
-    def _occupancies(self, policy: Policy, *models: Model) -> list[Occupancy]:
+    def _occupancies(self, policy: Policy, *models: Model) -> Iterator[Occupancy]:
         """Enough episodes that chance adds little to the log's own error."""
         log, rng = self._log, np.random.default_rng([self._seed, 2])
         affordable = _SIMULATED_STEPS * (1 - log.gamma * (1 - log.ends.mean()))

@@ -1,7 +1,7 @@
 """Where a policy goes in a learned model, and what it earns there."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -78,8 +78,11 @@ def occupancies_in(
     horizon: int | None,
     episodes: int,
     rng: np.random.Generator,
-) -> list[Occupancy]:
-    """So many episodes in each model. The policy has their indices. horizon: a time limit, if any."""
+) -> Iterator[Occupancy]:
+    """So many episodes in each model. The policy has their indices. horizon: a time limit, if any.
+
+    They come one at a time, since each one's beliefs are large.
+    """
     moments, most = [], min(_MOST_TIME, horizon or _MOST_TIME)
     for moment in rollout(Learned(*models), policy, episodes=len(models) * episodes, horizon=most, rng=rng):
         moments.append(moment._replace(state=None))
@@ -89,7 +92,7 @@ def occupancies_in(
         np.split(np.stack(field, axis=1), len(models)) for field in list(zip(*moments, strict=True))[1:]
     )
     records = (Moment(None, *parts) for parts in zip(*fields, strict=True))
-    return [_occupancy(*pair, gamma, horizon, rng) for pair in zip(models, records, strict=True)]
+    return (_occupancy(*pair, gamma, horizon, rng) for pair in zip(models, records, strict=True))
 
 
 def _occupancy(
