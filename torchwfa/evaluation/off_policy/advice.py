@@ -70,7 +70,7 @@ def _how_much_more(log: Logged, method: DoublyRobust, gain: Linearised) -> str:
 def _most_needed(log: Logged, method: DoublyRobust) -> str:
     """The logged steps that weigh most in the estimate, by the sensor that sets them apart best."""
     data, names, found = log.data, log.data._names.shown, []
-    squares = method.weights(method.occupancy)[0] ** 2 * (method.residuals**2 + 1e-300)
+    squares = method.own_weights[0] ** 2 * (method.residuals**2 + 1e-300)
     for sensor, reading in enumerate(readings_before(data).T):
         texts = [f" after {text}" for text in phrases(names, sensor)] + [" with no reading"]
         pairs, group, uses = np.unique(

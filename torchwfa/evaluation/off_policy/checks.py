@@ -100,7 +100,7 @@ def failed_checks(log: Logged, residuals: NDArray, behaviour: Behaviour, length:
 
 def too_coarse(who: str, method: DoublyRobust) -> Iterator[Failure]:
     """The estimate is adjusted for what the bins round off, but only to first order."""
-    parts = method.log.by_unit(method.weights(method.occupancy)[0] * method.within_bins)
+    parts = method.log.by_unit(method.own_weights[0] * method.within_bins)
     if abs(parts.sum()) > CLEAR_Z * np.linalg.norm(parts - parts.mean()):
         yield Failure(
             abs(parts.sum()),

@@ -64,7 +64,7 @@ class DoublyRobust:
         self.residuals = residuals - self.within_bins
 
     def estimate(self) -> Linearised:
-        weights, doubt = self.weights(self.occupancy)
+        weights, doubt = self.own_weights
         returns, influence = self.occupancy.returns, self.log.by_unit(weights * self.residuals)
         variance = doubt + self.occupancy.variance + self._start_variance()
         # A counter's residuals cancel within an episode, which shows a poor model and not a sure value.
@@ -79,6 +79,11 @@ class DoublyRobust:
     def weights(self, occupancy: Occupancy) -> tuple[NDArray, float]:
         """[steps]; and the variance that comes of what they leave unbalanced."""
         return self._balancing.weights(occupancy.steps, self.cells.of(occupancy.steps.belief), occupancy.mass)
+
+    @cached_property
+    def own_weights(self) -> tuple[NDArray, float]:
+        """Those of the policy that it was made for."""
+        return self.weights(self.occupancy)
 
     def _bellman_residuals(self) -> NDArray:
         log, steps, model = self.log, self.steps, self.steps.model
