@@ -67,7 +67,7 @@ def test_more_strings_than_a_wave_or_a_group_holds(symbols, monkeypatch):
 def test_the_tiles_of_other_processors(register_bytes, monkeypatch, tmp_path):
     monkeypatch.setattr(product, "REGISTER_BYTES", register_bytes)
     monkeypatch.setattr(product, "REGISTERS", 32)
-    monkeypatch.setattr(machine, "_CACHE", tmp_path)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(launch, "_compiled", functools.cache(launch._compiled.__wrapped__))
     for k in (8, 72):
         beta, B, x, lengths = problem(30, 4, k, torch.float32)
@@ -75,14 +75,14 @@ def test_the_tiles_of_other_processors(register_bytes, monkeypatch, tmp_path):
 
 
 def test_compiled_code_is_kept_and_a_damaged_copy_is_not_used(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "_CACHE", tmp_path)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     assert machine._cached("one", lambda: b"first") == b"first"
     assert machine._cached("one", lambda: b"second") == b"first"
-    (stored,) = tmp_path.iterdir()
+    (stored,) = tmp_path.rglob("*.kernel")
     stored.write_bytes(stored.read_bytes()[:-1])
     assert machine._cached("one", lambda: b"third") == b"third"
     assert machine._cached("other", lambda: b"fourth") == b"fourth"
-    monkeypatch.setattr(machine, "_CACHE", stored / "not a folder")
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(stored / "not a folder"))
     assert machine._cached("one", lambda: b"fifth") == b"fifth"
 
 
@@ -157,9 +157,9 @@ def doubled(number):
 
 @pytest.mark.parametrize("damage", [lambda code: code[:-99], lambda code: code[:-99] + bytes(99)])
 def test_a_damaged_file_of_numbas_is_compiled_and_kept_again(damage, tmp_path, monkeypatch):
-    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     jit.kernel()(doubled)(1)
-    (path,) = tmp_path.rglob("*.nbc")
+    (path,) = tmp_path.rglob("*.kernel")
     path.write_bytes(damage(path.read_bytes()))
     for hits in (0, 1):
         fresh = jit.kernel()(doubled)

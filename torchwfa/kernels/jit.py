@@ -1,58 +1,98 @@
-"""numba, with a disk cache that the runs of a sweep can share, and that may be impossible to write."""
+"""numba, set up to compile each loop once: for a whole kernel, and for every environment on the machine."""
 
-import contextlib
 import functools
 import hashlib
 import pickle
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import NullCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.registry import CPUDispatcher
+from numba.core.serialize import dumps
 
-from torchwfa.kernels import simd
-from torchwfa.kernels.code_cache import read_checked, write_checked
+from torchwfa.kernels import code_cache, simd
+
+_OPTIONS = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`numba.njit`, without the GIL."""
+def kernel(*, allocates: bool = False, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Called from Python alone, without the GIL. One that makes arrays of its own is slow to compile."""
 
     def compiled(function: Callable[..., Any]) -> Any:
-        dispatcher = numba.njit(nogil=True, **options)(function)
-        with contextlib.suppress(RuntimeError):  # no folder can be written, so each process compiles
-            dispatcher._cache = _Cache(function)
+        dispatcher = CPUDispatcher(function, targetoptions=_OPTIONS | {"_nrt": allocates} | options)
+        dispatcher._cache = _Cache(function)
         return dispatcher
 
     return compiled
 
 
-class _Cache(FunctionCache):
+def helper(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Called from kernels and helpers alone. It is optimised as part of a kernel, and not at each level."""
+    options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False} | options
+    return lambda function: _Helper(function, targetoptions=options, pipeline_class=_HelperCompiler)
+
+
+class _Helper(CPUDispatcher):
+    def __call__(self, *_: Any) -> None:
+        raise TypeError(f"{self.py_func.__name__} has no machine code of its own; call it from a kernel")
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """numba would compile it again for each constant that it is given."""
+        return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
+
+
+class _HelperCompiler(Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+class _Unoptimised(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module, linkage in (
+            (self._shared_module, "linkonce_odr"),
+            (self._final_module, "available_externally"),
+        ):
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.linkage = linkage
+
+
+class _Cache(NullCache):
+    """numba's own goes by the source's path, and two processes can give one file to different code."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        stamp = numba.__version__, self._impl.locator.get_source_stamp(), _inlined_source()
-        self._cache_file = _FilesByKey(self._cache_path, self._impl.filename_base, stamp)
+        self._function = function
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError):  # a full disk
-            super().save_overload(signature, compiled)
+    def load_overload(self, signature: Any, context: Any) -> CompileResult | None:
+        context.refresh()
+        stored = code_cache.read(self._key(signature, context.codegen()))
+        return None if stored is None else CompileResult._rebuild(context, *pickle.loads(stored))
 
+    def save_overload(self, signature: Any, compiled: CompileResult) -> None:
+        code_cache.write(self._key(signature, compiled.codegen), dumps(compiled._reduce()))
 
-class _FilesByKey(IndexDataCacheFile):
-    """numba numbers its files in an index, so two processes can give one number to different code."""
-
-    def save(self, key: Any, data: Any) -> None:
-        write_checked(self._path_of(key), self._dump(data))
-
-    def load(self, key: Any) -> Any:
-        content = read_checked(self._path_of(key))
-        return None if content is None else pickle.loads(content)
-
-    def _path_of(self, key: Any) -> Path:
-        digest = hashlib.sha256(repr((key, self._source_stamp)).encode()).hexdigest()
-        return Path(self._cache_path, f"{self._index_name.removesuffix('.nbi')}.{digest[:24]}.nbc")
+    def _key(self, signature: Any, codegen: Any) -> str:
+        tools = sys.version_info[:2], numba.__version__, llvmlite.__version__, codegen.magic_tuple()
+        return repr((self._function.__qualname__, signature, _source_of(self._function.__module__), tools))
 
 
 @functools.cache
-def _inlined_source() -> str:
-    return hashlib.sha256(Path(simd.__file__).read_bytes()).hexdigest()
+def _source_of(name: str) -> str:
+    """A digest of all that a module's kernels can hold: its source, its numbers, and others' helpers."""
+    module = sys.modules[name]
+    members = vars(module).values()
+    others = {own.py_func.__module__ for own in members if isinstance(own, _Helper)} - {name}
+    sources = [Path(str(own)).read_bytes() for own in (module.__file__, simd.__file__, __file__)]
+    numbers = [own for own in members if isinstance(own, int | float)]
+    return hashlib.sha256(repr((sources, numbers, [*map(_source_of, sorted(others))])).encode()).hexdigest()

@@ -9,17 +9,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from torchwfa.kernels.jit import kernel
+from torchwfa.kernels.jit import helper, kernel
 from torchwfa.kernels.simd import above, at_least, flush, load, store, total
 
 LANES = 16
 
-_kernel = kernel(error_model="numpy", _nrt=False)
-_helper = njit(error_model="numpy", _nrt=False, forceinline=True)
+_helper = helper(forceinline=True)
 
 # With weights of at least 1e-12, no product here is a denormal.
 _FLOOR = np.float32(1e-13)
@@ -67,7 +65,7 @@ class Scratch(NamedTuple):
     weights: NDArray  # [width]: and their weights
 
 
-@_kernel
+@kernel()
 def sweep(
     layout: Layout, text: Text, sums: Sums, scratch: Scratch, beam: float, counting: bool
 ) -> tuple[float, int]:
@@ -81,7 +79,7 @@ def sweep(
     return log_likelihood, rows_read
 
 
-@_kernel
+@kernel()
 def messages(
     layout: Layout, text: Text, scratch: Scratch, beam: float, forward: NDArray, backward: NDArray
 ) -> None:
@@ -112,15 +110,14 @@ def messages(
 def draw_path(
     moves: NDArray, move: NDArray, forward: NDArray, backward: NDArray, luck: NDArray, path: NDArray
 ) -> None:
-    """Sample the states [positions] from `messages`. move: the one that led to each, or −1. luck: uniform."""
-    below = np.empty(moves.shape[1])
+    """Sample the states [positions] from `messages`, spoiling `forward`. move: what led to each, or −1."""
     for t in range(len(path)):
         total = 0.0
-        for i in range(len(below)):
+        for i in range(moves.shape[1]):
             total += backward[t, i] * (forward[t, i] if move[t] < 0 else moves[move[t], path[t - 1], i])
-            below[i] = total
-        for i in range(len(below) - 1):
-            path[t] += below[i] < luck[t] * total
+            forward[t, i] = total
+        for i in range(moves.shape[1] - 1):
+            path[t] += forward[t, i] < luck[t] * total
 
 
 @_helper

@@ -9,7 +9,9 @@ from torchwfa.kernels.jit import kernel
 
 def advance(states: NDArray, B: csr_array, symbols: NDArray) -> NDArray:
     """states[b] · B_symbols[b], unnormalised. states [batch, k]; B [symbols · k, k]; symbols in range."""
-    return _advance(np.ascontiguousarray(states), *parts(B), np.ascontiguousarray(symbols, dtype=np.int64))
+    moved = np.zeros(states.shape)
+    _advance(np.ascontiguousarray(states), *parts(B), np.ascontiguousarray(symbols, dtype=np.int64), moved)
+    return moved
 
 
 def product(matrix: csr_array, dense: NDArray) -> NDArray:
@@ -29,9 +31,10 @@ def parts(matrix: csr_array) -> tuple[NDArray, NDArray, NDArray]:
 
 
 @kernel()
-def _advance(states: NDArray, rows: NDArray, columns: NDArray, weights: NDArray, symbols: NDArray) -> NDArray:
+def _advance(
+    states: NDArray, rows: NDArray, columns: NDArray, weights: NDArray, symbols: NDArray, moved: NDArray
+) -> None:
     batch, k = states.shape
-    moved = np.zeros((batch, k))
     for b in range(batch):
         for i in range(k):
             weight = states[b, i]
@@ -39,7 +42,6 @@ def _advance(states: NDArray, rows: NDArray, columns: NDArray, weights: NDArray,
                 row = symbols[b] * k + i
                 for entry in range(np.uint32(rows[row]), np.uint32(rows[row + 1])):
                     moved[b, np.uint32(columns[entry])] += weight * weights[entry]
-    return moved
 
 
 @kernel(fastmath={"contract"})

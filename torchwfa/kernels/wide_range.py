@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from torchwfa.kernels.jit import kernel
+from torchwfa.kernels.jit import helper, kernel
 
 
-@kernel()
+@kernel(allocates=True)
 def last_state(beta: NDArray, B: NDArray, x: NDArray, lengths: NDArray) -> tuple[NDArray, NDArray]:
     """float64 beta [batch, k] and B [symbols, k, k] → βᵀB_x = factors · exp(log_scales), each [batch, k]."""
     factors, log_scales = np.empty_like(beta), np.empty_like(beta)
@@ -36,7 +36,7 @@ def last_state(beta: NDArray, B: NDArray, x: NDArray, lengths: NDArray) -> tuple
     return factors, log_scales
 
 
-@kernel()
+@helper()
 def _sum(first: float, first_power: int, second: float, second_power: int) -> tuple[float, int]:
     """first · 2^first_power + second · 2^second_power, in the same form."""
     if first == 0 or second_power > first_power:

@@ -57,10 +57,12 @@ def merge_losses(model: Model, visits: NDArray, corpus: Corpus) -> NDArray:
     As in Petrov et al. (2006), a merge is priced at one position at a time, with the rest left as it is.
     visits: [k], how often each state is occupied.
     """
-    losses = np.zeros((model.num_states,) * 2)
+    k = model.num_states
+    losses, ratios, pending = np.zeros((k, k)), np.ones((k, k)), np.zeros(k, dtype=np.int64)
     share = (visits[:, None] + 1e-6) / (visits[:, None] + visits + 2e-6)
     for _, forward, backward in corpus.messages(model):
-        _add_losses(forward, backward, share, losses)
+        _add_losses(forward, backward, share, *np.empty((3, k)), ratios, pending, losses)
+    losses -= np.log(ratios)
     return losses + losses.T
 
 
@@ -87,17 +89,19 @@ def _merged(likelihood: Likelihood, fit: Fit, pairs: list[_Pair], target: float 
     return em(likelihood, likelihood.m_step(fit.counts.merged(into)), steps, target)
 
 
-@kernel(error_model="numpy", fastmath={"contract", "reassoc"})
+@kernel(fastmath={"contract", "reassoc"})
 def _add_losses(
     forward: NDArray,  # [positions, width]
     backward: NDArray,  # [positions, width]
     share: NDArray,  # [k, k]: each state's share of a pair's visits
+    arriving: NDArray,  # scratch: [k], with the next two
+    leaving: NDArray,
+    posterior: NDArray,
+    ratios: NDArray,  # in and out: [k, k]. Logarithms are slow, so ratios are multiplied up a few at a time.
+    pending: NDArray,  # in and out: [k], how many each row of those holds
     losses: NDArray,  # in and out: [k, k], each position counted in the row of the likelier state
 ) -> None:
     k = len(share)
-    arriving, leaving, posterior = np.empty(k), np.empty(k), np.empty(k)
-    # Logarithms are slow, so ratios are multiplied up a few at a time.
-    ratios, pending = np.ones((k, k)), np.zeros(k, dtype=np.int64)
     for t in range(len(forward)):
         whole = 1e-300
         for i in range(k):
@@ -114,14 +118,7 @@ def _add_losses(
                 ratios[i, j] *= ratio if posterior[j] < own_posterior else 1.0
             pending[i] += 1
             if pending[i] == 32:
-                _settle(ratios[i], losses[i])
                 pending[i] = 0
-    for i in range(k):
-        _settle(ratios[i], losses[i])
-
-
-@kernel()
-def _settle(ratios: NDArray, losses: NDArray) -> None:
-    for j in range(len(ratios)):
-        losses[j] -= math.log(ratios[j])
-        ratios[j] = 1.0
+                for j in range(k):
+                    losses[i, j] -= math.log(ratios[i, j])
+                    ratios[i, j] = 1.0

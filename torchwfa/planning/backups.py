@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchwfa.kernels.jit import kernel
+from torchwfa.kernels.jit import helper, kernel
 from torchwfa.kernels.simd import above, load, store
 
-compiled = kernel(error_model="numpy", fastmath={"contract", "reassoc"}, _nrt=False)
+FAST = {"contract", "reassoc"}
 
 BLOCK = 64
 SPELL = 3e7
@@ -58,7 +58,7 @@ class Scratch(NamedTuple):
     work: NDArray  # [1]: roughly, nanoseconds so far; a clock that is the same on every run
 
 
-@compiled
+@kernel(fastmath=FAST)
 def walk(problem: Problem, vectors: Vectors, scratch: Scratch, start: NDArray, draws: NDArray) -> int:
     """Fill the path with the states met from `start` [k], and return their number.
 
@@ -85,7 +85,7 @@ def walk(problem: Problem, vectors: Vectors, scratch: Scratch, start: NDArray, d
     return depth
 
 
-@compiled
+@kernel(fastmath=FAST)
 def retrace(
     problem: Problem, vectors: Vectors, scratch: Scratch, depth: int, gain: float, tolerance: float
 ) -> tuple[int, float]:
@@ -100,7 +100,7 @@ def retrace(
     return depth, gain
 
 
-@compiled
+@helper(fastmath=FAST)
 def backup(problem: Problem, vectors: Vectors, scratch: Scratch, state: NDArray, tolerance: float) -> float:
     """Add the best one-step extension of the vectors, if it gains at this state. Returns the gain."""
     (num_actions, k), own = problem.rewards.shape, len(scratch.mass) - 1
@@ -145,7 +145,7 @@ def backup(problem: Problem, vectors: Vectors, scratch: Scratch, state: NDArray,
     return gain
 
 
-@compiled
+@helper(fastmath=FAST)
 def expand(problem: Problem, scratch: Scratch, state: NDArray, first: int, stop: int) -> None:
     """state · B_ao and its probability, for the actions from `first` to `stop`."""
     num_actions, k = problem.rewards.shape
@@ -172,7 +172,7 @@ def expand(problem: Problem, scratch: Scratch, state: NDArray, first: int, stop:
     scratch.work[0] += work + (stop - first) * k
 
 
-@compiled
+@helper(fastmath=FAST)
 def choose(problem: Problem, vectors: Vectors, scratch: Scratch, first: int, stop: int) -> None:
     """The best vector for each of these rows, the newest among equals; −1 for a row that cannot occur."""
     k, size, blocks = len(problem.unit), vectors.size[0], vectors.blocks
@@ -206,13 +206,13 @@ def choose(problem: Problem, vectors: Vectors, scratch: Scratch, first: int, sto
                 scratch.choice[row], scratch.score[row] = best, highest
 
 
-@compiled
+@helper(fastmath=FAST)
 def _hold(scratch: Scratch, state: NDArray) -> None:
     scale(scratch.states[-1], state, 1.0)
     scratch.mass[-1] = 1.0
 
 
-@compiled
+@helper(fastmath=FAST)
 def _draw(mass: NDArray, first: int, stop: int, uniform: float, negligible: float) -> int:
     """A possible symbol, in proportion to its probability; −1 if there is none."""
     whole, drawn = 0.0, -1
@@ -226,13 +226,13 @@ def _draw(mass: NDArray, first: int, stop: int, uniform: float, negligible: floa
     return drawn
 
 
-@compiled
+@helper(fastmath=FAST)
 def scale(target: NDArray, source: NDArray, factor: float) -> None:
     for i in range(len(source)):
         target[i] = source[i] * factor
 
 
-@compiled
+@helper(fastmath=FAST)
 def dot(left: NDArray, right: NDArray) -> float:
     result = 0.0
     for i in range(len(left)):

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from torchwfa.kernels.jit import helper, kernel
 from torchwfa.planning.backups import (
+    FAST,
     SPELL,
     Problem,
     Scratch,
     Vectors,
     backup,
     choose,
-    compiled,
     dot,
     expand,
     scale,
@@ -33,9 +34,14 @@ class Teeth(NamedTuple):
     bounds: NDArray  # scratch, [symbols]: that of each successor
 
 
-@compiled
+@kernel(fastmath=FAST)
 def bound(teeth: Teeth, state: NDArray, work: NDArray) -> float:
     """No policy earns more from this state [k], which need not be normalised."""
+    return _bound(teeth, state, work)
+
+
+@helper(fastmath=FAST)
+def _bound(teeth: Teeth, state: NDArray, work: NDArray) -> float:
     informed = -np.inf
     for vector in teeth.informed:
         informed = max(informed, dot(state, vector))
@@ -43,7 +49,7 @@ def bound(teeth: Teeth, state: NDArray, work: NDArray) -> float:
     return plane + _drop(teeth, state, min(informed - plane, 0.0), work)[0]
 
 
-@compiled
+@kernel(fastmath=FAST)
 def trial(
     problem: Problem,
     vectors: Vectors,
@@ -79,7 +85,7 @@ def trial(
         backup(problem, vectors, scratch, path[t], tolerance)
 
 
-@compiled
+@kernel(fastmath=FAST)
 def tighten_corner(problem: Problem, teeth: Teeth, scratch: Scratch, corner: int) -> None:
     state = scratch.path[0]
     for i in range(len(state)):
@@ -93,7 +99,7 @@ def tighten_corner(problem: Problem, teeth: Teeth, scratch: Scratch, corner: int
     scratch.work[0] += teeth.begins[teeth.size[0]] if fall else 0
 
 
-@compiled
+@helper(fastmath=FAST)
 def _tighten(problem: Problem, teeth: Teeth, scratch: Scratch, state: NDArray) -> int:
     """Back the bound up at this state, if there is room. Returns the action that looks best."""
     action, value = _look_ahead(problem, teeth, scratch, state)
@@ -116,7 +122,7 @@ def _tighten(problem: Problem, teeth: Teeth, scratch: Scratch, state: NDArray) -
     return action
 
 
-@compiled
+@helper(fastmath=FAST)
 def _look_ahead(problem: Problem, teeth: Teeth, scratch: Scratch, state: NDArray) -> tuple[int, float]:
     """The action whose bound is highest one step ahead, and that bound."""
     num_actions = len(problem.rewards)
@@ -126,14 +132,14 @@ def _look_ahead(problem: Problem, teeth: Teeth, scratch: Scratch, state: NDArray
         value = dot(state, problem.rewards[action])
         for symbol in range(action * width, (action + 1) * width):
             if scratch.reached[symbol]:
-                teeth.bounds[symbol] = bound(teeth, scratch.states[symbol], scratch.work)
+                teeth.bounds[symbol] = _bound(teeth, scratch.states[symbol], scratch.work)
                 value += problem.gamma * teeth.bounds[symbol]
         if value > best_value:
             best_action, best_value = action, value
     return best_action, best_value
 
 
-@compiled
+@helper(fastmath=FAST)
 def _drop(teeth: Teeth, state: NDArray, deepest: float, work: NDArray) -> tuple[float, int, float]:
     """The most that one point pulls the plane down at this state; that point; and its share of the state."""
     found, found_share, reads = -1, 0.0, 0

@@ -58,7 +58,7 @@ def decode(agent: Agent, data: Trajectories) -> pd.DataFrame:
     return frame
 
 
-@kernel()
+@kernel(allocates=True)
 def _decoded(
     weights: NDArray,  # [moments, k]: in, each state's likelihood; out, its posterior
     moves: NDArray,  # [actions, k, k]

@@ -40,7 +40,7 @@ def factored(tape: Tape, rank: int, rng: np.random.Generator) -> tuple[SVD, int,
     """The SVD, the rank and the noise, as in `Spectrum`, and the pasts and futures that they are over."""
     pasts, row_scale = _common_windows(tape, -1, WINDOW)
     futures, column_scale = _common_windows(tape, 1, tape.future)
-    rows, columns, sums, differences = _cross(*pasts, *futures, tape.sides, row_scale, column_scale)
+    rows, columns, sums, differences = _cross(pasts, futures, tape.sides, row_scale, column_scale)
     # One side's share of H less the other's has H's noise, and no signal.
     matrix, noise = (
         sparse.csr_array((values, columns, rows), shape=(len(row_scale), len(column_scale)))
@@ -104,26 +104,33 @@ def _renumber(index: NDArray, value: NDArray, length: int, feature: NDArray) -> 
         value[p, length] *= index[p, length] != 0
 
 
-@kernel()
 def _cross(
+    pasts: Windows, futures: Windows, sides: NDArray, row_scale: NDArray, column_scale: NDArray
+) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """Whitened H in CSR form: row starts, columns, values, and the values signed by side [positions]."""
+    uses = np.bincount(pasts.feature[pasts.value * sides[:, None] != 0], minlength=len(row_scale))
+    # Copied into the order of the rows, since fetching them from all over the tape would miss the cache.
+    ends, shape = uses.cumsum() - uses, (uses.sum(), futures.feature.shape[1])
+    reached, weights = np.empty(shape, np.uint16), np.empty(shape, np.float32)
+    _sort_by_past(*pasts, *futures, sides, ends, reached, weights)
+    most = min(reached.size, len(row_scale) * len(column_scale))
+    rows, columns = np.zeros(len(ends) + 1, np.int32), np.empty(most + 1, np.int32)
+    values, totals = np.empty((2, most), np.float32), np.zeros((2, len(column_scale)))
+    _sum_rows(ends, reached, weights, row_scale, column_scale, *totals, rows, columns, *values)
+    return rows, columns[: rows[-1]], values[0, : rows[-1]], values[1, : rows[-1]]
+
+
+@kernel()
+def _sort_by_past(
     past: NDArray,  # [positions, entries], with past_value
     past_value: NDArray,
     future: NDArray,  # [positions, entries], with future_value
     future_value: NDArray,
     sides: NDArray,  # [positions]
-    row_scale: NDArray,  # [rows]
-    column_scale: NDArray,  # [columns]
-) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-    """Whitened H in CSR form: row starts, columns, values, and the values signed by side."""
-    ends = np.zeros(len(row_scale) + 1, np.int64)
-    for p in range(len(sides)):
-        for entry in range(past.shape[1]):
-            ends[past[p, entry] + 1] += past_value[p, entry] * sides[p] != 0
-    for row in range(len(row_scale)):
-        ends[row + 1] += ends[row]
-    # Copied into the order of the rows, since fetching them from all over the tape would miss the cache.
-    reached = np.empty((ends[-1], future.shape[1]), np.uint16)
-    weights = np.empty((ends[-1], future.shape[1]), np.float32)
+    ends: NDArray,  # [rows]: in, where each begins; out, where it ends
+    reached: NDArray,  # out: [uses of a past, entries], with weights
+    weights: NDArray,
+) -> None:
     for p in range(len(sides)):
         for entry in range(past.shape[1]):
             if past_value[p, entry] * sides[p] != 0:
@@ -132,13 +139,25 @@ def _cross(
                     reached[to, j], weights[to, j] = future[p, j], future_value[p, j] * sides[p]
                 ends[past[p, entry]] += 1
 
-    most = min(reached.size, len(row_scale) * len(column_scale))
-    rows, columns = np.zeros(len(ends), np.int32), np.empty(most + 1, np.int32)
-    sums, differences = np.empty(most, np.float32), np.empty(most, np.float32)
-    total, signed, size = np.zeros(len(column_scale)), np.zeros(len(column_scale)), 0
+
+@kernel()
+def _sum_rows(
+    ends: NDArray,  # these three are from `_sort_by_past`
+    reached: NDArray,
+    weights: NDArray,
+    row_scale: NDArray,  # [rows]
+    column_scale: NDArray,  # [columns]
+    total: NDArray,  # scratch: [columns], with signed
+    signed: NDArray,
+    rows: NDArray,  # these four are out, as `_cross` gives them
+    columns: NDArray,
+    sums: NDArray,
+    differences: NDArray,
+) -> None:
+    size = 0
     for row in range(len(row_scale)):
         for at in range(np.uint32(ends[row - 1] if row else 0), np.uint32(ends[row])):
-            for j in range(future.shape[1]):
+            for j in range(reached.shape[1]):
                 column, weight = reached[at, j], weights[at, j]
                 columns[np.uint32(size)] = column
                 size += (total[column] == 0) & (weight != 0)
@@ -150,4 +169,3 @@ def _cross(
             sums[at], differences[at] = scale * total[column], scale * signed[column]
             total[column] = signed[column] = 0
         rows[row + 1] = size
-    return rows, columns[:size], sums[:size], differences[:size]

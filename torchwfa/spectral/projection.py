@@ -60,7 +60,10 @@ class Projection:
         def windows(side: int, longest: int, weights: NDArray) -> Windows:
             cores = np.ascontiguousarray(shifts[:, side], np.uint32), signs[:, side].astype(np.float32)
             blocks = self._offsets[:longest].astype(np.uint32), self._widths[:longest].astype(np.uint32)
-            return Windows(*_project(tape.symbols, weights, side, *cores, *blocks, *nearest))
+            shape = len(tape.symbols), 1 + longest + readings.shape[1]
+            found = Windows(np.zeros(shape, np.int32), np.zeros(shape, np.float32))
+            _project(tape.symbols, weights, side, *cores, *blocks, *nearest, *found)
+            return found
 
         pasts = windows(0, WINDOW, np.ones_like(tape.weights))
         return View(alphabet, tape, pasts, windows(1, tape.future, tape.weights))
@@ -92,7 +95,7 @@ def _digits(alphabet: Alphabet, tape: Tape) -> tuple[NDArray, NDArray]:
     return action, np.column_stack([move, np.where(beyond < 0, readings, beyond + alphabet.factor_sizes)])
 
 
-@kernel(error_model="numpy")
+@kernel()
 def _project(
     symbols: NDArray,  # [slots]
     weights: NDArray,  # [slots]
@@ -103,10 +106,10 @@ def _project(
     widths: NDArray,  # [lengths]
     reading_index: NDArray,  # [symbols, readings]
     reading_signs: NDArray,  # [symbols, readings]
-) -> tuple[NDArray, NDArray]:
+    index: NDArray,  # out: [slots, entries]
+    value: NDArray,  # out: [slots, entries]
+) -> None:
     longest, direction = len(widths), 2 * side - 1
-    shape = (len(symbols), 1 + longest + reading_index.shape[1])
-    index, value = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
     for p in range(len(symbols)):
         if symbols[p] == GAP:
             continue
@@ -124,4 +127,3 @@ def _project(
             weight = weight * signs[symbol, place] * weights[at]
             index[p, 1 + place], value[p, 1 + place] = offsets[place] + shift % widths[place], weight
             at += direction
-    return index, value

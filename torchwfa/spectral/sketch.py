@@ -7,13 +7,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy import linalg
 
 from torchwfa.data.shard import PART_STEPS, WHOLE, Shard
 from torchwfa.data.strings import Alphabet, Strings
-from torchwfa.kernels.jit import kernel
+from torchwfa.kernels.jit import helper, kernel
 from torchwfa.spectral.projection import Projection, default_size
 from torchwfa.spectral.svd import SVD, truncated_svd
 from torchwfa.spectral.tape import WINDOW, Tape, longest_future
@@ -110,7 +109,7 @@ def _accumulate(pasts: Windows, futures: Windows, sides: NDArray, sums: Sums) ->
         sums.pasts[0, i], sums.futures[0, i] = share * sums.cross[i, 0], share * sums.cross[0, i]
 
 
-@njit(inline="always")
+@helper(forceinline=True, fastmath={"contract"})
 def _add_products(pasts: Windows, futures: Windows, sides: NDArray, sums: Sums, m: int, n: int) -> None:
     """One matrix at a time, so that it stays in the cache. m and n count the entries of each."""
     cross, (past, past_value), (future, future_value) = sums.cross, pasts, futures
@@ -124,7 +123,7 @@ def _add_products(pasts: Windows, futures: Windows, sides: NDArray, sums: Sums, 
     _add_half_squares(future, future_value, sides, sums.futures, n)
 
 
-@njit(inline="always")
+@helper(forceinline=True, fastmath={"contract"})
 def _add_half_squares(feature: NDArray, value: NDArray, sides: NDArray, half: NDArray, entries: int) -> None:
     for p in range(len(sides)):
         if sides[p]:

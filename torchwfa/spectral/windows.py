@@ -31,7 +31,9 @@ class Windows(NamedTuple):
 
     def times(self, matrix: NDArray, positions: NDArray) -> NDArray:
         """These rows [n], times a matrix [features, k]: float32 [n, k]."""
-        return _times(self.feature, self.value, np.ascontiguousarray(matrix, dtype=np.float32), positions)
+        result = np.zeros((len(positions), matrix.shape[1]), np.float32)
+        _times(self.feature, self.value, np.ascontiguousarray(matrix, dtype=np.float32), positions, result)
+        return result
 
 
 class View(NamedTuple):
@@ -59,11 +61,9 @@ class Spectrum(NamedTuple):
 
 
 @kernel(fastmath={"contract"})
-def _times(index: NDArray, value: NDArray, matrix: NDArray, positions: NDArray) -> NDArray:
-    result = np.zeros((len(positions), matrix.shape[1]), np.float32)
+def _times(index: NDArray, value: NDArray, matrix: NDArray, positions: NDArray, result: NDArray) -> None:
     for n, p in enumerate(positions):
         for entry in range(index.shape[1]):
             row, weight = np.uint32(index[p, entry]), value[p, entry]
             for j in range(matrix.shape[1]):
                 result[n, j] += weight * matrix[row, j]
-    return result

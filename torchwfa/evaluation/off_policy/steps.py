@@ -90,7 +90,9 @@ def filtered(
         action.astype(int),
         level.astype(int),
     )
-    return _filtered(*parts, likelihood)
+    beliefs = np.empty((len(action), 2, model.num_states), np.float32)
+    _filtered(*parts, likelihood, np.empty(model.num_states), beliefs)
+    return beliefs
 
 
 @kernel(fastmath=True)
@@ -102,15 +104,17 @@ def _filtered(
     action: NDArray,  # [steps]
     level: NDArray,  # [steps]
     likelihood: NDArray,  # [steps, k]
-) -> NDArray:
+    moved: NDArray,  # scratch: [k]
+    beliefs: NDArray,  # out: [steps, 2, k]
+) -> None:
     k = likelihood.shape[1]
-    beliefs, moved = np.empty((len(action), 2, k), np.float32), np.empty(k)
     for episode in range(len(lengths)):
         for t in range(begins[episode], begins[episode] + lengths[episode]):
             for informed in range(2):
                 move = moves[action[t], level[t] if informed else -1]
                 before = opening[episode, informed] if t == begins[episode] else beliefs[t - 1, informed]
-                moved[:] = 1e-100
+                for j in range(k):
+                    moved[j] = 1e-100
                 for i in range(k):
                     if before[i] > LEAST_PROBABILITY:
                         for j in range(k):
@@ -121,4 +125,3 @@ def _filtered(
                     total += moved[j]
                 for j in range(k):
                     beliefs[t, informed, j] = max(moved[j] / total, LEAST_PROBABILITY / 2)
-    return beliefs

@@ -11,7 +11,7 @@ from pathlib import Path
 import llvmlite
 from llvmlite import binding, ir
 
-from torchwfa.kernels.code_cache import read_checked, write_checked
+from torchwfa.kernels import code_cache
 
 FEATURES = binding.get_host_cpu_features()
 REGISTER_BYTES = 64 if FEATURES.get("avx512f") else 32 if FEATURES.get("avx") else 16
@@ -19,7 +19,6 @@ REGISTERS = 16 if FEATURES.get("sse2") and not FEATURES.get("avx512f") else 32
 ENTRY = "run"
 
 _TARGET = binding.get_process_triple(), binding.get_host_cpu_name(), FEATURES.flatten()
-_CACHE = Path(__file__).with_name("__pycache__")
 _compiling = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a DataLoader's worker must not inherit half a compilation
     os.register_at_fork(
@@ -56,19 +55,12 @@ def _object_code(module: binding.ModuleRef, machine: binding.TargetMachine) -> b
 
 
 def _cached(description: str, make: Callable[[], bytes]) -> bytes:
-    """Beside the bytecode, which is trusted in the same way. Where that is read-only, nothing is kept."""
-    key = _digest(_fingerprint() + description.encode())
-    path = _CACHE / f"{key.hex()[:32]}.kernel"
-    if (code := read_checked(path)) is None:
-        write_checked(path, code := make())
+    if (code := code_cache.read(key := _fingerprint() + description)) is None:
+        code_cache.write(key, code := make())
     return code
 
 
 @functools.cache
-def _fingerprint() -> bytes:
+def _fingerprint() -> str:
     sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return _digest(b"".join(sources) + repr((llvmlite.__version__, _TARGET)).encode())
-
-
-def _digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()
+    return hashlib.sha256(b"".join(sources) + repr((llvmlite.__version__, _TARGET)).encode()).hexdigest()
