@@ -16,7 +16,7 @@ from toys import tiger_frame, write_parts
 import torchwfa
 from torchwfa.cli import launch
 from torchwfa.formats.streaming import shared_stream
-from torchwfa.learning.pipeline import fine_tuned
+from torchwfa.learning.pipeline import fine_tuned, planned
 from torchwfa.learning.progress import Progress
 from torchwfa.learning.settings import Settings
 from torchwfa.ranks import ALONE, SharedError
@@ -57,10 +57,10 @@ def test_two_ranks_get_the_sketch_and_the_return_of_one(tmp_path):
     assert sum(two["shares"]) == sum(one["shares"])
     for name in ("signed", "stream", "memory"):
         torch.testing.assert_close(two[name][0], one[name][0], rtol=1e-12, atol=1e-9)
-    torch.testing.assert_close(*(own["signed"][1].module.wfa.B for own in (two, one)), rtol=0, atol=1e-4)
+    torch.testing.assert_close(*(own["signed"][1].start.wfa.B for own in (two, one)), rtol=0, atol=1e-4)
     for name in ("stream", "memory"):
         assert two[name][1].losses == pytest.approx(one[name][1].losses, abs=0.01)
-        assert torchwfa.evaluate(two[name][1].module.to_agent(), torchwfa.tiger()).mean > 19
+        assert torchwfa.evaluate(planned(two[name][1], Progress()).agent, torchwfa.tiger()).mean > 19
 
 
 def test_a_sweep_of_ddp_runs_with_the_flag_last_resumes_on_every_rank(command, killed, tmp_path):

@@ -174,12 +174,12 @@ def test_messages_read_nothing_past_the_moves_of_a_model_with_several_sensors(mo
     likelihood = likelihood_of(
         torchwfa.sample(torchwfa.with_noise(torchwfa.tiger(), 2), 3000, episode_length=5)
     )
-    model = random_model(likelihood, 3)
+    model = random_model(likelihood, 35)
     layout = corpus._laid_out(model)
-    fenced = np.concatenate([layout.moves_back, np.full((8, 3, 16), np.nan, np.float32)])
+    fenced = np.concatenate([layout.moves_back, np.full((8, 35, 48), np.nan, np.float32)])
     monkeypatch.setattr(corpus, "_laid_out", lambda _: layout._replace(moves_back=fenced[:-8]))
-    ((_, _, backward),) = likelihood.corpus.messages(model)
-    assert (backward[:, :3].sum(axis=1) > 0.99).all()
+    _, backward = likelihood.corpus.messages(model)
+    assert (backward[:, :35].sum(axis=1) > 0.99).all()
 
 
 @pytest.mark.parametrize("resets", [True, False])

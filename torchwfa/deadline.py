@@ -1,6 +1,7 @@
 """A time limit for whatever runs inside it. Loops that can stop early with a sound result ask about it."""
 
 import math
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from contextvars import ContextVar
 from torchwfa.checks import check_weight
 
 _DEADLINE = ContextVar("deadline", default=math.inf)
+_ALARMS = ContextVar[tuple[threading.Event, ...]]("alarms", default=())
 
 
 @contextmanager
@@ -22,6 +24,18 @@ def time_limit(seconds: float | None) -> Iterator[None]:
         _DEADLINE.reset(token)
 
 
+@contextmanager
+def abandoned_on(alarm: threading.Event) -> Iterator[None]:
+    """No time is left once another thread sets the alarm."""
+    token = _ALARMS.set((*_ALARMS.get(), alarm))
+    try:
+        yield
+    finally:
+        _ALARMS.reset(token)
+
+
 def seconds_left() -> float:
     """Infinite, with no limit."""
+    if any(alarm.is_set() for alarm in _ALARMS.get()):
+        return 0.0
     return max(0.0, _DEADLINE.get() - time.monotonic())

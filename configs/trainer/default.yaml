@@ -1,4 +1,4 @@
-max_epochs: 20 # of 20 batches each; it stops sooner on held-out episodes, and 0 skips fine-tuning
+max_epochs: null # of 20 batches each. null is 20; but after a search, 0 unless another key here is set
 learning_rate: null # chosen to suit the model
 returns_weight: 0.3
 accelerator: cpu

@@ -101,7 +101,7 @@ class Planner:
 
 @dataclass
 class Trainer:
-    max_epochs: int = 20
+    max_epochs: int | None = None
     learning_rate: float | None = None
     returns_weight: float = 0.3
     accelerator: str = "cpu"

@@ -24,8 +24,8 @@ from torchwfa.deadline import time_limit
 from torchwfa.envs.environment import Environment
 from torchwfa.envs.gym_import import opened
 from torchwfa.evaluation.returns import episode_steps
-from torchwfa.formats.log import write_log
 from torchwfa.learning.interaction import Interaction
+from torchwfa.learning.pipeline import fine_tuned, planned
 from torchwfa.learning.progress import Progress
 from torchwfa.learning.settings import Settings
 from torchwfa.policies.agent import Agent
@@ -63,7 +63,7 @@ def run(config: Config, folder: Path, suffix: str) -> Metrics:
             hand_over(result, folder, export=config.export, report=config.report)
         except KeyboardInterrupt:
             if config.env.name != "log":
-                write_log(sample, folder / "log.csv")
+                torchwfa.write_log(sample, folder / "log.csv")
             raise KeyboardInterrupt(f"interrupted. The agent and its steps are kept in {folder}") from None
         finally:
             metrics |= {"total_seconds": time.perf_counter() - began, "startup_seconds": start_up.seconds}
@@ -94,18 +94,14 @@ def _at_once(
         steps, episodes = counted(data.num_steps, "step"), counted(data.num_episodes, "episode")
         log.info("Learning from %s in %s%s", steps, episodes, f", on {ranks.size} ranks" * (ranks.size > 1))
         Progress(folder).check_same("data", digest_of(data))
-
-        from torchwfa.learning.pipeline import fine_tuned, planned  # Lightning is slow: check the input first
-
         tuned = fine_tuned(data, watched, Progress(folder, ranks))
     fitted = planned(tuned, Progress(folder))
-    return Run(fitted.agent, title, {"seconds": fitted.seconds}, tuned.split, tuned.losses, tuned.kept), data
+    curves = tuned.losses, tuned.kept, tuned.start.tried
+    return Run(fitted.agent, title, {"seconds": fitted.seconds}, tuned.split, *curves), data
 
 
 def _follow(config: Config, settings: Settings, folder: Path, ranks: Ranks) -> None:
     """What the other ranks do, in step with `_at_once`."""
-    from torchwfa.learning.pipeline import fine_tuned
-
     with warnings.catch_warnings(action="ignore"):  # the first rank gives them
         watched = with_watchers(settings, config.trainer, folder)
         fine_tuned(_data(config, None, ranks), watched, Progress(folder, ranks))

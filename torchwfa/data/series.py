@@ -28,6 +28,17 @@ def streaks(holds: NDArray, lengths: NDArray) -> NDArray:
     return np.minimum(index - last_failure, ages(lengths) + 1)
 
 
+def discounted_sums(values: NDArray, discount: float, stop: NDArray | None = None) -> NDArray:
+    """[steps, ...]: Σᵢ discountⁱ · values[t + i], to the array's end or to before each one's stop [steps]."""
+    sums, reach = np.concatenate([values, 0.0 * values[:1]], dtype=float), 1
+    while reach < len(values) and discount**reach:  # each pass doubles the steps that a sum holds
+        sums[:-reach] += discount**reach * sums[reach:]
+        reach *= 2
+    if stop is None:
+        return sums[:-1]
+    return np.asarray(sums[:-1] - (discount ** (stop - np.arange(len(stop))) * sums[stop].T).T)
+
+
 def trend(values: NDArray, along: NDArray, unit: NDArray) -> tuple[float, float]:
     """The least-squares slope of values [n] along [n], and the z of its score test.
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, ndtr
-from scipy.stats import hypergeom
 
 from torchwfa.data.series import lagged, streaks, trend
 from torchwfa.data.trajectories import Trajectories
@@ -67,8 +66,8 @@ def shunned(context: NDArray, size: int, action: NDArray, num_actions: int, fewe
     The behaviour policy is cloned by empirical Bayes: in each context it is drawn from a Dirichlet about the
     actions' overall shares, with the likeliest concentration. A context of −1 is none.
     """
-    counts = np.zeros((size + 1, num_actions))
-    np.add.at(counts, (context[context >= 0], action[context >= 0]), 1)
+    pairs = (context.astype(int) * num_actions + action)[context >= 0]
+    counts = np.bincount(pairs, minlength=(size + 1) * num_actions).reshape(-1, num_actions).astype(float)
     visits, (rows, columns) = counts.sum(axis=1), counts.nonzero()
     shares = (counts.sum(axis=0) / max(1, visits.sum()))[columns]
 
@@ -96,7 +95,8 @@ def _end(ordered: NDArray, taken: NDArray) -> float:
         return np.inf
     stop = int(np.searchsorted(ordered, ordered[taken][-1], side="right"))
     past, inside = len(ordered) - stop, taken[:stop][::-1][: len(ordered) - stop]
-    if not past or hypergeom.pmf(0, past + len(inside), inside.sum(), past) > _CHANCE:
+    # The chance that all its uses among those steps would fall before that.
+    if np.prod(1 - past / (past + len(inside) - np.arange(inside.sum()))) > _CHANCE:
         return np.inf
     return float(f"{(ordered[stop - 1] + ordered[stop]) / 2:.15g}")  # it may come to name a bin
 

@@ -5,6 +5,7 @@ import hashlib
 import pickle
 import sys
 from collections.abc import Callable
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,9 @@ class _Cache(NullCache):
 
     def _key(self, signature: Any, codegen: Any) -> str:
         tools = sys.version_info[:2], numba.__version__, llvmlite.__version__, codegen.magic_tuple()
-        return repr((self._function.__qualname__, signature, _source_of(self._function.__module__), tools))
+        function = self._function
+        sizes = [cell.cell_contents for cell in function.__closure__ or () if type(cell.cell_contents) is int]
+        return repr((function.__qualname__, sizes, signature, _source_of(function.__module__), tools))
 
 
 @functools.cache
@@ -94,5 +97,5 @@ def _source_of(name: str) -> str:
     members = vars(module).values()
     others = {own.py_func.__module__ for own in members if isinstance(own, _Helper)} - {name}
     sources = [Path(str(own)).read_bytes() for own in (module.__file__, simd.__file__, __file__)]
-    numbers = [own for own in members if isinstance(own, int | float)]
+    numbers = [own for own in members if isinstance(own, Real)]
     return hashlib.sha256(repr((sources, numbers, [*map(_source_of, sorted(others))])).encode()).hexdigest()

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
@@ -20,7 +21,7 @@ LANES = 16
 _helper = helper(forceinline=True)
 
 # With weights of at least 1e-12, no product here is a denormal.
-_FLOOR = np.float32(1e-13)
+FLOOR = np.float32(1e-13)
 _RARE = np.float32(1e-3)
 _GOLDEN_RATIO = 0.6180339887498949
 
@@ -65,6 +66,19 @@ class Scratch(NamedTuple):
     weights: NDArray  # [width]: and their weights
 
 
+def padded(table: NDArray, floor: float, *rows: int) -> NDArray:
+    """[…, k] → [−1, *rows, width], with each entry raised to the floor."""
+    k = table.shape[-1]
+    wide = aligned((*table.shape[:-1], -(-k // LANES) * LANES))
+    np.maximum(table, floor, out=wide[..., :k])
+    return wide.reshape(-1, *rows, wide.shape[-1])
+
+
+def aligned(shape: tuple[int, ...]) -> NDArray:
+    """Zeros that begin on a cache line, as numpy's own need not."""
+    return torch.zeros(shape, dtype=torch.float32).numpy()
+
+
 @kernel()
 def sweep(
     layout: Layout, text: Text, sums: Sums, scratch: Scratch, beam: float, counting: bool
@@ -96,12 +110,12 @@ def messages(
                 _gain(vector, layout.shown, text.first_rows, b, layout.context_rows[-1])
             for j in range(0, width if t < text.lengths[b] else 0, LANES):
                 store(vector, j, load(vector, j, LANES) * load(backward, at + j, LANES))
-            _normalise(vector, np.float32(0), np.float32(1))
+            normalise(vector, np.float32(0), np.float32(1))
             for j in range(0, width, LANES):
                 store(forward, at + j, load(predicted, t * width + j, LANES))
                 store(backward, at + j, load(vector, j, LANES))
             if t:  # The padding may lie at the floor, give or take rounding, and has no rows to read.
-                count = _list_above(vector, 0, np.float32(2) * _FLOOR, live, weights)
+                count = _list_above(vector, 0, np.float32(2) * FLOOR, live, weights)
                 _mix(backward, at - width, layout.moves_back, text.move_of[event], live, weights, count)
         first += text.lengths[b] + 1
 
@@ -128,7 +142,7 @@ def _gain(gain: NDArray, shown: NDArray, rows: NDArray, row: int, offset: int) -
         store(gain, j, load(shown, (offset + rows[row, 0]) * width + j, LANES))
     for factor in range(1, rows.shape[1]):
         if factor % 2 == 0:
-            scale *= _normalise(gain, _FLOOR, np.float32(1))
+            scale *= normalise(gain, FLOOR, np.float32(1))
             if scale < 1e-50:
                 log_scale, scale = log_scale + math.log(scale), 1.0
         for j in range(0, width, LANES):
@@ -136,7 +150,7 @@ def _gain(gain: NDArray, shown: NDArray, rows: NDArray, row: int, offset: int) -
                 gain, j, load(gain, j, LANES) * load(shown, (offset + rows[row, factor]) * width + j, LANES)
             )
     if rows.shape[1] > 1:
-        scale *= _normalise(gain, _FLOOR, np.float32(1))
+        scale *= normalise(gain, FLOOR, np.float32(1))
     return scale, log_scale
 
 
@@ -190,7 +204,7 @@ def _backward(layout: Layout, text: Text, b: int, sums: Sums, scratch: Scratch) 
         _mix(posterior, 0, layout.moves_back, move, live, weights, count)
         for j in range(0, width, LANES):
             store(posterior, j, load(posterior, j, LANES) * load(filtered, before + j, LANES))
-        _normalise(posterior, np.float32(0), repeats)
+        normalise(posterior, np.float32(0), repeats)
         rows_read += count
     for factor in range(text.first_rows.shape[1]):
         _add(sums.shown, layout.context_rows[-1] + text.first_rows[b, factor], posterior)
@@ -274,7 +288,7 @@ def _total(vector: NDArray, at: int, width: int) -> float:
 
 
 @_helper
-def _normalise(vector: NDArray, floor: float, mass: float) -> float:
+def normalise(vector: NDArray, floor: float, mass: float) -> float:
     scale = _total(vector, 0, len(vector))
     for j in range(0, len(vector), LANES):
         store(vector, j, at_least(load(vector, j, LANES) * (mass / scale), floor))

@@ -77,6 +77,18 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """Of a vector with no NaN."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        found = _call(builder, "vector.reduce.fmax", vector, args[0].type.element, args[0])
+        found.fastmath.add("nnan")
+        return found
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
 def flush(_: Any, vector: Any, threshold: Any) -> Any:
     """The vector, with zero for each entry smaller in magnitude than the threshold."""
 
@@ -89,15 +101,39 @@ def flush(_: Any, vector: Any, threshold: Any) -> Any:
     return vector(vector, vector.dtype), emit
 
 
+def _clamp(comparison: str) -> Any:
+    @intrinsic
+    def clamp(_: Any, vector: Any, limit: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            limits = _broadcast(builder, args[1], args[0].type)
+            return builder.select(builder.fcmp_ordered(comparison, args[0], limits), args[0], limits)
+
+        return vector(vector, vector.dtype), emit
+
+    return clamp
+
+
+at_least, at_most = _clamp(">"), _clamp("<")
+
+
 @intrinsic
-def at_least(_: Any, vector: Any, floor: Any) -> Any:
-    """The vector, with each entry raised to the floor."""
+def where_below(_: Any, keys: Any, threshold: Any, vector: Any) -> Any:
+    """The vector, with zero for each entry whose key is not below the threshold."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        floors = _broadcast(builder, args[1], args[0].type)
-        return builder.select(builder.fcmp_ordered(">", args[0], floors), args[0], floors)
+        below = builder.fcmp_ordered("<", args[0], _broadcast(builder, args[1], args[0].type))
+        return builder.select(below, args[2], args[2].type(None))
 
-    return vector(vector, vector.dtype), emit
+    return vector(keys, keys.dtype, vector), emit
+
+
+@intrinsic
+def widened(_: Any, vector: Any) -> Any:
+    """From float32 to float64."""
+    wide = Vector(types.float64, vector.lanes)
+    return wide(vector), lambda context, builder, _, args: builder.fpext(
+        args[0], context.get_value_type(wide)
+    )
 
 
 @intrinsic

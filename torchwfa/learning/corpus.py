@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -15,16 +13,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchwfa.data.strings import Alphabet, Strings
-from torchwfa.kernels import posterior
+from torchwfa.kernels import dense_posterior, posterior
 from torchwfa.models.counts import LEAST_PROBABILITY, Counts, contexts, tally
 from torchwfa.models.model import Model
+from torchwfa.threads import side_by_side
 
 BEAM = 1e-6
 """Dropping states less likely than this leaves the log-likelihood precise enough to compare models by."""
 
 # The parts depend on the data alone, so the number of threads does not change the sums.
-_PART_STEPS, _MOST_PARTS, _MOST_PART_CELLS = 5000, 16, 2**25
-_THREADED_WORK, _MESSAGE_STEPS = 5e6, 25_000
+_PART_SIZE, _MOST_PARTS, _MOST_PART_CELLS = 300_000, 16, 2**25  # the first, in steps times states
+_MESSAGE_STEPS = 12_500
 
 
 class Sweep(NamedTuple):
@@ -107,35 +106,37 @@ class Corpus:
         """One pass over the strings. States less likely than `beam`, given the past, are dropped."""
         layout, steps = _laid_out(model), int(self.text.lengths.sum())
         cells, width = layout.moves.size + layout.shown.size, layout.starts.shape[1]
-        count = min(steps // max(_PART_STEPS, cells // 30), _MOST_PARTS, _MOST_PART_CELLS // cells)
-        parts = self.parts(count) if count > 1 else [self]
-        sweep_part = partial(_swept, layout, beam, counting)
-        if steps * width**2 < _THREADED_WORK or min(len(parts), torch.get_num_threads()) == 1:
-            results = list(map(sweep_part, parts))
-        else:
-            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                results = list(pool.map(sweep_part, parts))
+        count = min(steps * width // max(_PART_SIZE, 3 * cells), _MOST_PARTS, _MOST_PART_CELLS // cells)
+        parts = self.parts(1 << count.bit_length() - 1) if count > 1 else [self]
+        results = side_by_side(partial(_swept, layout, beam, counting), parts)
         log_likelihoods, rows_read, sums = zip(*results, strict=True)
         totals = posterior.Sums(*(sum(field[1:], field[0]) for field in zip(*sums, strict=True)))
         step_work = (10 + width / 8) * (3 + model.num_factors) / (2 - counting)
         work = sum(rows_read) * (1 + width / 80) + (steps + 2 * len(self)) * step_work + 10 * cells + 5e5
         return Sweep(sum(log_likelihoods), _counts(model, layout, totals), work)
 
-    def messages(self, model: Model) -> Iterator[tuple[Corpus, NDArray, NDArray]]:
-        """Part by part, the forward and backward messages [positions, width], whose product is the posterior.
+    def short_parts(self) -> list[Corpus]:
+        """Whose messages take little memory."""
+        return self.parts(1 + self.num_steps // _MESSAGE_STEPS)
+
+    def messages(self, model: Model) -> tuple[NDArray, NDArray]:
+        """The forward and backward messages [positions, width], whose product is the posterior, to scale.
 
         The first is the state given the past; the second, the likelihood of all from there on.
         """
         layout = _laid_out(model)
-        for part in self.parts(1 + self.num_steps // _MESSAGE_STEPS):
-            forward, backward = _aligned((2, part.num_positions, layout.starts.shape[1]))
-            posterior.messages(layout, part.text, _scratch(layout, part.text), BEAM, forward, backward)
-            yield part, forward, backward
+        forward, _, backward, _ = messages = _messages(layout, self.num_positions)
+        if dense := dense_posterior.SWEEPS.get(layout.starts.shape[1]):
+            dense(layout, self.text, _sums(layout), messages, True, True)
+        else:
+            posterior.messages(layout, self.text, _scratch(layout, self.text), BEAM, forward, backward)
+        return forward, backward
 
     def sample_path(self, model: Model, rng: np.random.Generator) -> NDArray:
         """[positions]: a state for each, drawn from the posterior."""
         moves, paths = _laid_out(model).moves, []
-        for part, forward, backward in self.messages(model):
+        for part in self.short_parts():
+            forward, backward = part.messages(model)
             paths.append(np.zeros(len(forward), np.int64))
             posterior.draw_path(
                 moves, part.positions()[0], forward, backward, rng.random(len(forward)), paths[-1]
@@ -173,25 +174,45 @@ def _laid_out(model: Model) -> posterior.Layout:
     shown[:, 0] *= termination[:, None, :, 0]
     shown[:, 0, size] = termination[..., 1]
     by_level = transition.reshape(num_actions, k, -1, k)
-    moves, moves_back = (_padded(by_level.transpose(axes), k) for axes in ((0, 2, 1, 3), (0, 2, 3, 1)))
+    moves, moves_back = (
+        posterior.padded(by_level.transpose(axes), LEAST_PROBABILITY, k)
+        for axes in ((0, 2, 1, 3), (0, 2, 3, 1))
+    )
     context_rows = model.context.numpy().repeat(by_level.shape[2]) * num_factors * (size + 2)
-    return posterior.Layout(_padded(start), moves, moves_back, _padded(shown), context_rows)
+    start, shown = (posterior.padded(table, LEAST_PROBABILITY) for table in (start, shown))
+    return posterior.Layout(start, moves, moves_back, shown, context_rows)
 
 
 def _swept(
     layout: posterior.Layout, beam: float, counting: bool, part: Corpus
 ) -> tuple[float, int, posterior.Sums]:
-    sums = posterior.Sums(*(_aligned(table.shape) for table in (layout.starts, layout.moves, layout.shown)))
-    log_likelihood, rows_read = posterior.sweep(
-        layout, part.text, sums, _scratch(layout, part.text), beam, counting
-    )
+    sums, text, (_, k, width) = _sums(layout), part.text, layout.moves.shape
+    if dense := dense_posterior.SWEEPS.get(width):
+        room = min(part.num_positions, dense_posterior.TOGETHER * (int(text.lengths.max(initial=0)) + 1))
+        return (
+            dense(layout, text, sums, _messages(layout, room), counting, False),
+            k * part.num_positions,
+            sums,
+        )
+    log_likelihood, rows_read = posterior.sweep(layout, text, sums, _scratch(layout, text), beam, counting)
     return log_likelihood, rows_read, sums
+
+
+def _sums(layout: posterior.Layout) -> posterior.Sums:
+    return posterior.Sums(
+        *(posterior.aligned(table.shape) for table in (layout.starts, layout.moves, layout.shown))
+    )
+
+
+def _messages(layout: posterior.Layout, positions: int) -> dense_posterior.Messages:
+    tables = torch.empty((3, positions, layout.starts.shape[1]), dtype=torch.float32).numpy()
+    return dense_posterior.Messages(tables[0], tables[1], tables[2], np.empty(dense_posterior.TOGETHER))
 
 
 def _scratch(layout: posterior.Layout, text: posterior.Text) -> posterior.Scratch:
     width = layout.starts.shape[1]
-    predicted, filtered = _aligned((2, int(text.lengths.max(initial=0)) + 1, width))
-    vector, weights = _aligned((2, width))
+    predicted, filtered = posterior.aligned((2, int(text.lengths.max(initial=0)) + 1, width))
+    vector, weights = posterior.aligned((2, width))
     return posterior.Scratch(predicted, filtered, vector, np.zeros(width, np.uint32), weights)
 
 
@@ -210,16 +231,3 @@ def _shown_counts(shown: NDArray) -> tuple[Tensor, Tensor]:
 
 def _tensor(array: NDArray) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(array))
-
-
-def _padded(table: NDArray, *rows: int) -> NDArray:
-    """[…, k] → [−1, *rows, width]"""
-    k = table.shape[-1]
-    padded = _aligned((*table.shape[:-1], -(-k // posterior.LANES) * posterior.LANES))
-    np.maximum(table, LEAST_PROBABILITY, out=padded[..., :k])
-    return padded.reshape(-1, *rows, padded.shape[-1])
-
-
-def _aligned(shape: tuple[int, ...]) -> NDArray:
-    """Zeros that begin on a cache line, as numpy's own need not."""
-    return torch.zeros(shape, dtype=torch.float32).numpy()

@@ -23,8 +23,10 @@ from torchwfa.policies.objective import Objective
 from torchwfa.policies.policy import Policy, check_policy
 from torchwfa.policies.rule import Rule
 from torchwfa.policies.value_agent import ValueAgent
+from torchwfa.threads import serial_blas
 
 
+@serial_blas()
 def estimate(
     policy: Policy,
     data: Data,

@@ -11,16 +11,21 @@ from functools import partial
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
+from numpy.typing import NDArray
 from pytorch_lightning.callbacks import Checkpoint, ModelSummary, ProgressBar
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch import Tensor, nn
 
+from torchwfa.data.stream import Data
 from torchwfa.learning.datamodule import TrajectoryDataModule
 from torchwfa.learning.module import FineTuner
 from torchwfa.learning.plugins import LAST_EPOCH, CallersSigterm, EpochFile, EveryEpoch, KnownRanks
-from torchwfa.learning.progress import Progress
+from torchwfa.learning.progress import Progress, Stored
 from torchwfa.learning.settings import Settings
 from torchwfa.learning.smoothing import rarely_taken
+from torchwfa.learning.views import View
+from torchwfa.models.process import ProcessWFA
 from torchwfa.models.stochastic import StochasticWFA
 
 log = logging.getLogger(__name__)
@@ -28,6 +33,26 @@ log = logging.getLogger(__name__)
 _PATIENCE = 4
 # In nats, over all the held-out steps. An epoch can gain less by luck, with only noisier weights.
 _LEAST_GAIN = 2.0
+
+
+def descended(
+    wfa: ProcessWFA, visits: NDArray | None, data: Data, view: View, settings: Settings, progress: Progress
+) -> tuple[View, list[float], int]:
+    """Fine-tune the automaton in place. Gives the view with its codebook tuned, and what `finetune` gives."""
+    datamodule = TrajectoryDataModule(data, seed=settings.seed)
+    datamodule._shard = datamodule._shard._replace(ranks=progress.ranks)
+    datamodule._read_through(view)
+    module = FineTuner._holding(wfa, visits, datamodule, settings)
+
+    @torch.enable_grad()
+    def tuned() -> Stored:
+        losses, kept = finetune(module, datamodule, settings, progress)
+        return {"losses": losses, "kept": kept, "weights": module.cpu().state_dict()}
+
+    stored = progress.stage("finetune", tuned)
+    module.load_state_dict(stored["weights"])
+    wfa.load_state_dict(module.wfa.state_dict())
+    return module._tuned_view(), stored["losses"], stored["kept"]
 
 
 def finetune(
@@ -48,15 +73,6 @@ def finetune(
     return best.losses, best.epoch
 
 
-def check_watchers(settings: Settings) -> None:
-    for watcher in settings.callbacks:
-        if not isinstance(watcher, pl.Callback):
-            raise ValueError(f"each of callbacks must be a Lightning Callback; got {watcher!r}")
-    for watcher in settings.loggers:
-        if not isinstance(watcher, pl.loggers.Logger):
-            raise ValueError(f"logger must be a Lightning Logger, or a list of them; got {watcher!r}")
-
-
 def _trainer(settings: Settings, progress: Progress, best: pl.Callback, file: EpochFile) -> pl.Trainer:
     ranks, theirs = progress.ranks, list(settings.callbacks)
     saves = progress.folder is not None or ranks.size > 1
@@ -70,7 +86,7 @@ def _trainer(settings: Settings, progress: Progress, best: pl.Callback, file: Ep
         devices=ranks.per_node,
         num_nodes=ranks.size // ranks.per_node,
         plugins=[KnownRanks(ranks), file],
-        max_epochs=settings.max_epochs,
+        max_epochs=settings.epochs,
         callbacks=[CallersSigterm(), best, *[EveryEpoch()] * saves, *theirs],
         logger=list(settings.loggers) or False,
         log_every_n_steps=5,

@@ -31,6 +31,7 @@ from torchwfa.policies.exploration import EpsilonGreedy, GoalDirected, Uniform
 from torchwfa.policies.loading import from_stored
 from torchwfa.policies.policy import Policy
 from torchwfa.storage import PathLike
+from torchwfa.threads import serial_blas
 
 log = logging.getLogger(__name__)
 
@@ -125,6 +126,7 @@ class Interaction:
         init = self._model.init_seconds
         return self._seconds | {"init": init, "finetune": self._seconds["finetune"] - init}
 
+    @serial_blas()
     def run(self, folder: PathLike | None, progress: Progress | None = None) -> Agent:
         progress = progress or Progress()
         done = self._restore(progress)

@@ -26,8 +26,9 @@ from torchwfa.models.model import Model
 from torchwfa.models.stochastic import StochasticWFA
 from torchwfa.planning.solve import make_agent
 from torchwfa.policies.policy import Policy
+from torchwfa.threads import side_by_side
 
-_SPLITS = 3
+_ALIKE: tuple[Kind, ...] = ("same",) * 3
 # A fold's planning is cut short, unless the states times the horizon come to this.
 _FULL_EFFORT, _LEAST_EFFORT = 2000, 0.1
 _NEARLY_1 = 0.999
@@ -59,7 +60,6 @@ class Judge:
         self._rng = np.random.default_rng([settings.seed, 7])
         if wfa is None:
             wfa, settings = _searched(Logged(sample, encoding, settings.objective), settings)
-        self._generator = settings.generator()
         self._settings, self._warm = settings, wfa._model()
         sample = sample if whole_log else subsampled(sample, _MOST_CELLS // wfa.num_states, self._rng)
         self.log = Logged(sample, encoding, settings.objective)
@@ -67,7 +67,9 @@ class Judge:
         self._alphabet, self._strings, _ = seen_by(settings.model, Split(alphabet, strings, strings))
         self._missing = missing_rates(self._alphabet, self._strings)
         every = np.ones(self.log.unit.max() + 1, dtype=bool)
-        self.steps = self.log.steps(self._refitted(every).model if self.log.horizon else self._deployed(wfa))
+        self.steps = self.log.steps(
+            self._refitted(every, "same", settings.seed).model if self.log.horizon else self._deployed(wfa)
+        )
 
     @torch.no_grad()
     def judged(self, policy: Policy, names: Names, advice: int | None, *, cross_fit: bool) -> Judged:
@@ -76,22 +78,23 @@ class Judge:
         folds, own = self.folds if cross_fit else [], self.log.data
         if own.allowed is not None:
             folds = [
-                fold._replace(policy=InModel(fold.policy, own._names, own, None, self._rng)) for fold in folds
+                fold._replace(policy=InModel(fold.policy, own._names, own, None, *self._rng.spawn(1)))
+                for fold in folds
             ]
         return Judged(self.log, self.steps, adapted, ensemble, folds, self._settings.seed)
 
     @cached_property
     def _halves(self) -> list[_Half]:
-        return [half for _ in range(_SPLITS) for half in self._split("same")]
+        return self._split(*_ALIKE)
 
     @cached_property
     def _ensemble(self) -> Ensemble:
-        larger = self._split("roomy") + self._split("sceptical")
+        larger = self._split("sceptical", "roomy")
         return Ensemble([half.model for half in self._halves], [half.model for half in larger])
 
     @cached_property
     def folds(self) -> list[Fold]:
-        log, settings, folds = self.log, self._settings, []
+        log, settings = self.log, self._settings
         # Half a log may seem to hold a policy that never ends.
         objective = settings.objective
         objective = (
@@ -99,7 +102,8 @@ class Judge:
             if objective.horizon or objective.gamma < 1
             else dataclasses.replace(objective, gamma=_NEARLY_1)
         )
-        for known in self._split("same") if objective.renewal else self._halves[:2]:
+
+        def fold(known: _Half) -> Fold:
             effort = min(1, known.model.num_states / (1 - log.patience) / _FULL_EFFORT)
             agent = make_agent(
                 known.model, objective, settings.planner, None, settings.seed,
@@ -107,18 +111,25 @@ class Judge:
             )  # fmt: skip
             if settings.shield:
                 agent = shielded(agent, selected(log.data, known.steps), settings.seed)
-            folds.append(Fold(known.steps, known.model, agent))
-        return folds
+            return Fold(known.steps, known.model, agent)
 
-    def _split(self, kind: Kind) -> list[_Half]:
-        """Two halves; none, if the log is all one unit."""
-        first = self._rng.permutation(self.log.unit.max() + 1) % 2 == 0
-        return [] if first.all() else [self._refitted(units, kind) for units in (first, ~first)]
+        return side_by_side(fold, self._split("same") if objective.renewal else self._halves[:2])
 
-    def _refitted(self, units: NDArray, kind: Kind = "same") -> _Half:
+    def _split(self, *kinds: Kind) -> list[_Half]:
+        """Two halves of each kind; none, if the log is all one unit."""
+        tasks = []
+        for kind in kinds:
+            first = self._rng.permutation(self.log.unit.max() + 1) % 2 == 0
+            if not first.all():
+                tasks += [(units, kind, int(self._rng.integers(2**31))) for units in (first, ~first)]
+        return side_by_side(lambda task: self._refitted(*task), tasks)
+
+    def _refitted(self, units: NDArray, kind: Kind, seed: int) -> _Half:
         """The model of some units [units] of the log."""
         strings = self._strings.take(torch.from_numpy(np.flatnonzero(units[self.log.unit_of_piece])))
-        model, counts = refitted(self._warm, self._alphabet, strings, kind, self._generator)
+        model, counts = refitted(
+            self._warm, self._alphabet, strings, kind, torch.Generator().manual_seed(seed)
+        )
         wfa = as_wfa(model, Split(self._alphabet, strings, strings))
         return _Half(self._deployed(wfa), counts.visits.double().numpy(), units[self.log.unit])
 
@@ -134,6 +145,4 @@ def _searched(log: Logged, settings: Settings) -> tuple[StochasticWFA, Settings]
     model = "tt" if settings.model == "tt" else "auto"  # a codebook's symbol must stay a factor of its own
     plain = dataclasses.replace(settings, model=model, init="auto", num_states=None, search=True)
     plain = with_model_chosen(split, plain)
-    wfa = searched_wfa(initial_wfa(split, plain), split, plain)
-    assert isinstance(wfa, StochasticWFA)
-    return wfa, plain
+    return searched_wfa(initial_wfa(split, plain), split, plain)[0], plain

@@ -1,5 +1,6 @@
 """The objective that the search climbs, with its two steps: expected counts, and a model from counts."""
 
+import copy
 import itertools
 import math
 from functools import cache
@@ -29,8 +30,15 @@ class Likelihood:
     def __init__(self, corpus: Corpus, family: type[Emission]) -> None:
         self.corpus, self.alphabet, self.num_steps = corpus, corpus.alphabet, corpus.num_steps
         self.work, self._family, self._distinct = 0.0, family, corpus.distinct()
-        self._batches = itertools.cycle(corpus.parts(-(-self.num_steps // batch_steps(self.num_steps))))
+        self._parts = corpus.parts(-(-self.num_steps // batch_steps(self.num_steps)))
+        self._batches = itertools.cycle(self._parts)
         self._marginals = cache(lambda num_contexts: _marginals(self._distinct, num_contexts))
+
+    def forked(self) -> "Likelihood":
+        """For another thread: with its own batches, and its own count of work, from 0."""
+        fork = copy.copy(self)
+        fork.work, fork._batches = 0.0, itertools.cycle(self._parts)
+        return fork
 
     def prior(self, k: int, num_contexts: int) -> Counts:
         """One imagined step for each distribution, in which the state makes no difference."""

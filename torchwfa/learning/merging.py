@@ -5,16 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from torchwfa.deadline import seconds_left
 from torchwfa.kernels.jit import kernel
+from torchwfa.kernels.posterior import LANES
+from torchwfa.kernels.simd import above, at_least, at_most, load, store, total, where_below, widened
 from torchwfa.learning.corpus import Corpus
 from torchwfa.learning.em import Fit, em
 from torchwfa.learning.likelihood import Likelihood
 from torchwfa.models.model import Model
+from torchwfa.threads import side_by_side
 
 _SAMPLE_STEPS, _EM_STEPS, _EM_STEPS_UNTARGETED, _MOST_TRIES = 100_000, 20, 4, 5
+_LIKELY = np.float32(0.003)
 
 
 class _Pair(NamedTuple):
@@ -58,12 +63,20 @@ def merge_losses(model: Model, visits: NDArray, corpus: Corpus) -> NDArray:
     visits: [k], how often each state is occupied.
     """
     k = model.num_states
-    losses, ratios, pending = np.zeros((k, k)), np.ones((k, k)), np.zeros(k, dtype=np.int64)
-    share = (visits[:, None] + 1e-6) / (visits[:, None] + visits + 2e-6)
-    for _, forward, backward in corpus.messages(model):
-        _add_losses(forward, backward, share, *np.empty((3, k)), ratios, pending, losses)
-    losses -= np.log(ratios)
-    return losses + losses.T
+    width = -(-k // LANES) * LANES
+    share, shares = (
+        (visits[:, None] + 1e-6) / (visits[:, None] + visits + 2e-6),
+        np.zeros((2, k, width), np.float32),
+    )
+    shares[..., :k] = share, share.T
+
+    def of(part: Corpus) -> NDArray:
+        losses, ratios = np.zeros((k, width)), np.ones((k, width))
+        _add_losses(*part.messages(model), *shares, ratios, np.zeros(k, dtype=np.int64), losses)
+        return np.asarray(losses - np.log(ratios))[:, :k]
+
+    losses = np.sum(side_by_side(of, corpus.short_parts()), axis=0)
+    return np.asarray(losses + losses.T)
 
 
 def _cheapest_merges(likelihood: Likelihood, fit: Fit) -> list[_Pair]:
@@ -89,36 +102,39 @@ def _merged(likelihood: Likelihood, fit: Fit, pairs: list[_Pair], target: float 
     return em(likelihood, likelihood.m_step(fit.counts.merged(into)), steps, target)
 
 
-@kernel(fastmath={"contract", "reassoc"})
+@kernel()
 def _add_losses(
     forward: NDArray,  # [positions, width]
     backward: NDArray,  # [positions, width]
-    share: NDArray,  # [k, k]: each state's share of a pair's visits
-    arriving: NDArray,  # scratch: [k], with the next two
-    leaving: NDArray,
-    posterior: NDArray,
-    ratios: NDArray,  # in and out: [k, k]. Logarithms are slow, so ratios are multiplied up a few at a time.
-    pending: NDArray,  # in and out: [k], how many each row of those holds
-    losses: NDArray,  # in and out: [k, k], each position counted in the row of the likelier state
+    share: NDArray,  # [k, width]: each state's share of a pair's visits
+    rest: NDArray,  # [k, width]: and the other's
+    ratios: NDArray,  # in and out: [k, width]. Logarithms are slow, so ratios are multiplied up first.
+    pending: NDArray,  # in and out: [k], how many each row of those has taken since that was checked
+    losses: NDArray,  # in and out: [k, width], each position counted in the row of the likelier state
 ) -> None:
-    k = len(share)
-    for t in range(len(forward)):
-        whole = 1e-300
-        for i in range(k):
-            arriving[i], leaving[i] = forward[t, i], backward[t, i]
-            posterior[i] = arriving[i] * leaving[i]
-            whole += posterior[i]
-        for i in range(k):
-            if posterior[i] < 0.003 * whole:
-                continue
-            own_arriving, own_leaving, own_posterior = arriving[i], leaving[i], posterior[i]
-            for j in range(k):
-                moved = share[i, j] * (own_arriving + arriving[j]) - own_arriving
-                ratio = min(max(1 + moved * (own_leaving - leaving[j]) / whole, 1e-8), 1e8)
-                ratios[i, j] *= ratio if posterior[j] < own_posterior else 1.0
-            pending[i] += 1
-            if pending[i] == 32:
-                pending[i] = 0
-                for j in range(k):
-                    losses[i, j] -= math.log(ratios[i, j])
-                    ratios[i, j] = 1.0
+    width = share.shape[1]
+    for at in range(0, forward.size, width):
+        whole = np.float32(0)
+        for j in range(at, at + width, LANES):
+            whole += total(load(forward, j, LANES) * load(backward, j, LANES))
+        for first in range(0, width, LANES):
+            posterior = load(forward, at + first, LANES) * load(backward, at + first, LANES)
+            likely = above(posterior, _LIKELY * whole)
+            while likely:
+                i = first + np.int64(trailing_zeros(likely))
+                likely &= likely - np.uint64(1)
+                row, own_arriving, own_leaving = i * width, forward.flat[at + i], backward.flat[at + i]
+                for j in range(0, width, LANES):
+                    arriving, leaving = load(forward, at + j, LANES), load(backward, at + j, LANES)
+                    moved = (
+                        load(share, row + j, LANES) * arriving + load(rest, row + j, LANES) * -own_arriving
+                    )
+                    change = moved * (leaving + -own_leaving) * (np.float32(-1) / whole)
+                    change = where_below(arriving * leaving, own_arriving * own_leaving, change)
+                    ratio = at_most(at_least(widened(change) + 1.0, 1e-8), 1e8)
+                    store(ratios, row + j, load(ratios, row + j, LANES) * ratio)
+                pending[i] = (pending[i] + 1) % 32
+                for j in range(0 if pending[i] else width):
+                    if not 1e-40 < ratios[i, j] < 1e40:
+                        losses[i, j] -= math.log(ratios[i, j])
+                        ratios[i, j] = 1.0

@@ -34,7 +34,6 @@ from torchwfa.models.stochastic import StochasticWFA
 from torchwfa.models.stored import with_opening
 from torchwfa.planning.solve import make_agent
 from torchwfa.policies.agent import Agent
-from torchwfa.policies.objective import Objective
 from torchwfa.spectral.offsets import fit_reward_offsets
 
 # A stochastic weight is a logit; a signed one is on the scale of a probability.
@@ -104,7 +103,7 @@ class FineTuner(pl.LightningModule):
         datamodule._read_through(view := view_of(sample_of(datamodule._data), settings))
         settings = with_model_chosen(datamodule._split, view.settings(settings))
         start = starting_wfa(datamodule._split, datamodule._shard, settings, Progress())
-        return cls._holding(*start, datamodule, settings)
+        return cls._holding(start.wfa, start.visits, datamodule, settings)
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *arguments: Any, **options: Any) -> FineTuner:
@@ -153,21 +152,20 @@ class FineTuner(pl.LightningModule):
 
     def to_agent(self, planner: str = "point_based", *, seconds: float | None = None, seed: int = 0) -> Agent:
         """Plan on the automaton as it stands."""
-        return self._tuned_view().agent(self._planned(Objective(self.head.gamma), planner, seconds, seed))
+        missing = np.array(self._missed, float)
+        if isinstance(self.wfa, StochasticWFA) and missing.shape[1] == self.wfa.num_actions:
+            missing = with_opening(missing, self.wfa.first.detach().cpu().softmax(dim=2))
+        process = self.wfa._deployed(self._names, self._episodes, missing)
+        agent = make_agent(
+            process, self.head.gamma, planner, seconds, seed, visits=self._visits, regularised=True
+        )
+        return self._tuned_view().agent(agent)
 
     def _tuned_view(self) -> View:
         if self.codebook is None or self._view.coding is None:
             return self._view
         with torch.no_grad():
             return replace(self._view, coding=replace(self._view.coding, codebook=self.codebook.codebook()))
-
-    def _planned(self, objective: Objective, planner: str, seconds: float | None, seed: int) -> Agent:
-        """On the readings of its view."""
-        missing = np.array(self._missed, float)
-        if isinstance(self.wfa, StochasticWFA) and missing.shape[1] == self.wfa.num_actions:
-            missing = with_opening(missing, self.wfa.first.detach().cpu().softmax(dim=2))
-        process = self.wfa._deployed(self._names, self._episodes, missing)
-        return make_agent(process, objective, planner, seconds, seed, visits=self._visits, regularised=True)
 
     def to(self, *arguments: Any, **options: Any) -> Self:
         """`bf16-true` and `16-true` leave the weights in float32: halves would round Adam's steps away."""

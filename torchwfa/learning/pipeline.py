@@ -1,41 +1,47 @@
 """The main job: trajectories → spectral start → fine-tuning → plan → Agent."""
 
+from __future__ import annotations
+
 import logging
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from pytorch_lightning import Callback
-from pytorch_lightning.loggers import Logger
 
 from torchwfa.data.encoding import check_trajectories
+from torchwfa.data.shard import divided
 from torchwfa.data.stream import Data, TrajectoryStream, mapped, sample_of
-from torchwfa.data.strings import Split
+from torchwfa.data.strings import Split, missing_rates
 from torchwfa.data.trajectories import Trajectories, check_flag
 from torchwfa.evaluation.off_policy.checks import one_action, too_small
 from torchwfa.learning.conclusion import concluded, estimate_of
-from torchwfa.learning.datamodule import TrajectoryDataModule
-from torchwfa.learning.finetune import check_watchers, finetune
-from torchwfa.learning.module import FineTuner
 from torchwfa.learning.progress import Progress, Stored
 from torchwfa.learning.settings import Settings
-from torchwfa.learning.start import starting_wfa, with_model_chosen
+from torchwfa.learning.start import Start, seen_by, starting_wfa, with_model_chosen
 from torchwfa.learning.values.from_a_log import contested, tabulated
 from torchwfa.learning.values.screening import shows_the_state
 from torchwfa.learning.views import AS_LOGGED, View, view_of
+from torchwfa.planning.solve import make_agent
 from torchwfa.planning.undiscounted import NEEDS_A_DISCOUNT
 from torchwfa.policies.agent import Agent
 from torchwfa.policies.choice import MEMORYLESS, MODEL
 from torchwfa.policies.estimate import Estimate
 from torchwfa.policies.loading import from_stored
+from torchwfa.threads import serial_blas
+
+if TYPE_CHECKING:
+    from pytorch_lightning import Callback
+    from pytorch_lightning.loggers import Logger
 
 log = logging.getLogger(__name__)
 
 
 class Tuned(NamedTuple):
-    module: FineTuner
+    start: Start
+    """With its automaton fine-tuned."""
+    view: View
     data: Data
     split: Split
     settings: Settings
@@ -71,7 +77,7 @@ def fit(
     init: str = Settings.init,
     sketch_size: int | None = Settings.sketch_size,
     search: bool = Settings.search,
-    max_epochs: int = Settings.max_epochs,
+    max_epochs: int | None = Settings.max_epochs,
     learning_rate: float | None = Settings.learning_rate,
     returns_weight: float = Settings.returns_weight,
     accelerator: str = Settings.accelerator,
@@ -100,7 +106,8 @@ def fit(
         init: "svd", "sketch" or "random". "auto" is "svd" for small logs of one sensor, else "sketch".
         sketch_size: by default, chosen from the data.
         search: whether to grow and merge the states of a stochastic model before fine-tuning.
-        max_epochs: of fine-tuning, 20 batches each; it stops sooner on held-out episodes. 0 skips it.
+        max_epochs: of fine-tuning, 20 batches each; it stops sooner on held-out episodes. By default 20;
+            but after a search 0, unless there is a codebook or another of its settings is given.
         learning_rate: by default, chosen to suit the model.
         returns_weight: the weight of the returns in the loss, beside the likelihood's 1.
         accelerator: "cpu" or "cuda", for fine-tuning.
@@ -129,10 +136,10 @@ def run_pipeline(data: Data, settings: Settings) -> Fitted:
     return planned(fine_tuned(data, settings, Progress()), Progress())
 
 
+@serial_blas()
 @torch.enable_grad()
 def fine_tuned(data: Data, settings: Settings, progress: Progress) -> Tuned:
     """The stages that ranks share."""
-    check_watchers(settings)
     check_trajectories(sample_of(data))
     began, learned = time.perf_counter(), mapped(data, settings.objective.as_learned)
     if settings.gamma == 1 and settings.horizon is None and not sample_of(data).terminated.any():
@@ -140,10 +147,9 @@ def fine_tuned(data: Data, settings: Settings, progress: Progress) -> Tuned:
             "gamma is 1, but no episode of this log is marked as terminated, so a return has no total. "
             + NEEDS_A_DISCOUNT
         )
-    datamodule = TrajectoryDataModule(learned, seed=settings.seed)
-    datamodule._shard = datamodule._shard._replace(ranks=progress.ranks)
-    datamodule._read_through(view := _view(sample_of(learned), settings, progress))
-    split, shard, encoding = datamodule._split, datamodule._shard, time.perf_counter() - began
+    view = _view(sample_of(learned), settings, progress)
+    split, shard = divided(mapped(learned, view), settings.generator())
+    shard, encoding = shard._replace(ranks=progress.ranks), time.perf_counter() - began
     for lack in filter(
         None, (too_small(sample_of(data)), None if settings.renewal else one_action(sample_of(data)))
     ):
@@ -151,16 +157,16 @@ def fine_tuned(data: Data, settings: Settings, progress: Progress) -> Tuned:
     asked, shown = settings, _shown(sample_of(learned), settings, progress)
     settings = settings.beside_a_critic() if shown or asked.wanted not in ("auto", MODEL) else settings
     settings = with_model_chosen(split, view.settings(settings))
-    module = FineTuner._holding(*starting_wfa(split, shard, settings, progress), datamodule, settings)
+    start, losses, kept = starting_wfa(split, shard, settings, progress), list[float](), 0
+    if settings.epochs:
+        from torchwfa.learning.finetune import descended  # Lightning is slow to import
 
-    def tuned() -> Stored:
-        losses, kept = finetune(module, datamodule, settings, progress) if settings.max_epochs else ([], 0)
-        return {"losses": losses, "kept": kept, "weights": module.cpu().state_dict()}
-
-    stored = progress.stage("finetune", tuned)
-    module.load_state_dict(stored["weights"])
-    seconds = {"init": encoding + progress.seconds.pop("init"), "finetune": sum(progress.seconds.values())}
-    return Tuned(module, data, split, settings, stored["losses"], stored["kept"], seconds, asked, shown)
+        view, losses, kept = descended(start.wfa, start.visits, learned, view, settings, progress)
+    seconds = {
+        "init": encoding + progress.seconds.pop("init"),
+        "finetune": float(sum(progress.seconds.values())),
+    }
+    return Tuned(start, view, data, split, settings, losses, kept, seconds, asked, shown)
 
 
 def _shown(sample: Trajectories, settings: Settings, progress: Progress) -> bool:
@@ -184,20 +190,25 @@ def _view(sample: Trajectories, settings: Settings, progress: Progress) -> View:
     return View.from_stored(stored)
 
 
+@serial_blas()
 def planned(tuned: Tuned, progress: Progress) -> Fitted:
     """The stages of one process."""
-    module, settings, view = tuned.module, tuned.settings, tuned.module._tuned_view()
+    (wfa, visits, _), settings, view = tuned.start, tuned.settings, tuned.view
 
     def plan() -> Stored:
-        log.info("Planning on %d states", module.wfa.num_states)
-        agent = module._planned(settings.objective, settings.planner, settings.planner_seconds, settings.seed)
+        log.info("Planning on %d states", wfa.num_states)
+        alphabet, train, _ = seen_by(settings.model, tuned.split)
+        names, episodes = tuned.split.alphabet.names, int((~train.midway).sum())
+        process = wfa._deployed(names, episodes, missing_rates(alphabet, train))
+        planning = settings.objective, settings.planner, settings.planner_seconds, settings.seed
+        agent = make_agent(process, *planning, visits=visits, regularised=True)
         agent = concluded(agent, view, sample_of(tuned.data), settings)
         data = settings.objective.as_judged(sample_of(tuned.data))
         return (tabulated if tuned.shown else contested)(agent, data, tuned.asked)._to_stored()
 
     def estimate() -> Stored:
         log.info("Estimating the policy's return")
-        return estimate_of(agent, view, module.wfa, tuned.data, settings).to_stored()
+        return estimate_of(agent, view, wfa, tuned.data, settings).to_stored()
 
     agent = from_stored(progress.stage("plan", plan))
     if settings.estimate and agent._planned is agent:

@@ -15,6 +15,7 @@ from torchwfa.data.trajectories import Trajectories
 from torchwfa.learning.codebook.fitting import described
 from torchwfa.learning.conclusion import concluded, estimate_of
 from torchwfa.learning.likelihood import Likelihood
+from torchwfa.learning.pipeline import run_pipeline
 from torchwfa.learning.settings import Settings
 from torchwfa.learning.start import as_wfa, search_on, seen_by, visits_of
 from torchwfa.learning.views import AS_LOGGED, View
@@ -24,10 +25,12 @@ from torchwfa.planning.solve import make_agent
 from torchwfa.policies.agent import Agent, check_agent
 from torchwfa.policies.choice import ASKED
 from torchwfa.policies.codebook_agent import CodebookAgent
+from torchwfa.threads import serial_blas
 
 _WEIGHT = 1000.0  # of the old automaton, against one imagined step of the new log
 
 
+@serial_blas()
 @torch.no_grad()
 def refit(
     agent: Agent, data: Trajectories, seed: int = 0, *, estimate: bool = True, shield: bool = True
@@ -44,8 +47,6 @@ def refit(
     )  # fmt: skip
     data = _as_read_by(agent, data)
     if agent._planned is not agent:
-        from torchwfa.learning.pipeline import run_pipeline  # Lightning is slow to import
-
         asked = agent.choice.winner if agent.choice and agent.choice.reason == ASKED else "auto"
         return run_pipeline(data, replace(settings, model="auto", candidate=asked)).agent
     lives, view = objective.as_learned(data), AS_LOGGED

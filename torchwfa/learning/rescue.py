@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
+import torchwfa
 from torchwfa.data.trajectories import Trajectories
-from torchwfa.formats.log import write_log
 from torchwfa.policies.agent import Agent
 from torchwfa.storage import PathLike
 
@@ -24,7 +24,7 @@ def rescue(data: Trajectories, agent: Agent | None, folder: PathLike | None) -> 
 def _saved(data: Trajectories, agent: Agent | None, folder: Path) -> str:
     if agent is not None:
         agent.save(folder / _AGENT)
-    write_log(data, folder / _LOG)
+    torchwfa.write_log(data, folder / _LOG)
     best = "there is no agent yet" if agent is None else f"the best agent in {folder / _AGENT}"
     return f"The {data.num_steps:,} steps so far are kept in {folder / _LOG}, and {best}"
 

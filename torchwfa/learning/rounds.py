@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchwfa.data.encoding import split_of
-from torchwfa.data.strings import Split, missing_rates
+from torchwfa.data.strings import missing_rates
 from torchwfa.data.trajectories import Trajectories
-from torchwfa.learning.progress import Stored
+from torchwfa.learning.progress import Progress, Stored
 from torchwfa.learning.settings import CODEBOOK, Settings, family_of
 from torchwfa.learning.start import as_wfa, initial_wfa, search_on, seen_by, visits_of, with_model_chosen
 from torchwfa.learning.views import AS_LOGGED, View, view_of
@@ -54,8 +54,11 @@ class GrowingModel:
             )
         weights = [model.start, model.transition, model.termination, model.emission.weights]
         self._last, self._overspent = {"weights": weights, "levels": levels}, search.overspent
-        if final and settings.max_epochs:
-            wfa, view = _fine_tuned(as_wfa(search.padded(model), seen), seen, logged, view, settings)
+        if final and settings.epochs:
+            from torchwfa.learning.finetune import descended  # Lightning is slow to import
+
+            wfa = as_wfa(search.padded(model), seen)
+            view = descended(wfa, visits_of(wfa, seen), logged, view, settings, Progress())[0]
         else:
             wfa = as_wfa(search.padded(search.with_held_out(model)), seen)
         missing = missing_rates(seen.alphabet, seen.train)
@@ -96,20 +99,3 @@ def _before_version_4(
     readings = torch.cat([emission[..., :-1], first[:, None]], dim=1)
     termination = normalised(torch.stack([1 - ends, ends], dim=2))
     return {"weights": [start, transition, termination, normalised(readings)], "levels": levels}
-
-
-@torch.enable_grad()
-def _fine_tuned(
-    wfa: StochasticWFA, seen: Split, data: Trajectories, view: View, settings: Settings
-) -> tuple[StochasticWFA, View]:
-    # Lightning is slow to import, and by default no round needs it.
-    from torchwfa.learning.datamodule import TrajectoryDataModule
-    from torchwfa.learning.finetune import finetune
-    from torchwfa.learning.module import FineTuner
-
-    datamodule = TrajectoryDataModule(data, seed=settings.seed)
-    datamodule._read_through(view)
-    module = FineTuner._holding(wfa, visits_of(wfa, seen), datamodule, settings)
-    finetune(module, datamodule, settings)
-    wfa.load_state_dict(module.wfa.state_dict())
-    return wfa, module._tuned_view()

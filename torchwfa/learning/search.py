@@ -17,6 +17,7 @@ from torchwfa.learning.smoothing import FEWEST_STEPS_FOR_A_ROW, smoothed, with_r
 from torchwfa.learning.splitting import perturbed, replicated, split_by_memory, tied, with_copies
 from torchwfa.models.emission import Emission
 from torchwfa.models.model import Model
+from torchwfa.threads import side_by_side
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,11 @@ _MOST_STEPS = 1_000_000
 
 
 class Search:
-    """A search for the states that explain a corpus; with `num_states`, for exactly so many."""
+    """A search for the states that explain a corpus; with `num_states`, for exactly so many.
+
+    Attributes:
+        tried: the least held-out loss a step, by the number of states.
+    """
 
     def __init__(
         self,
@@ -47,12 +52,15 @@ class Search:
     ) -> None:
         self.likelihood, self._held_out = Likelihood(train.head(_MOST_STEPS), family), held_out
         self._wanted, self._most, self._generator = num_states, most_states, generator
+        self.tried: dict[int, float] = {}
         self.budget = _WORK_FOR_100_000_STEPS * math.sqrt(max(1, self.likelihood.num_steps / 1e5))
 
     @torch.no_grad()
     def from_scratch(self, start: Model) -> Model:
         likelihood = self.likelihood
-        best, free = (pruned(likelihood, self.climbed(model)) for model in (tied(likelihood, start), start))
+        starts = [(likelihood.forked(), model) for model in (tied(likelihood, start), start)]
+        best, free = side_by_side(lambda own: pruned(own[0], climbed(*own)), starts)
+        likelihood.work += sum(fork.work for fork, _ in starts)
         # While the states are too few, free emissions win a little by standing in for more of them.
         if free.score > best.score + _PLAIN_GAIN_PER_STEP * likelihood.num_steps:
             best = free
@@ -79,9 +87,6 @@ class Search:
         """Up to the size that was asked for. It comes last, since copies would share out the counts."""
         return with_copies(model, self._wanted or model.num_states)
 
-    def climbed(self, start: Model, steps: int | None = None) -> Fit:
-        return em(self.likelihood, self.likelihood.ascend(start, steps or ASCENT_STEPS))
-
     def grown(self, best: Fit, tries: int, share: float, *, by_turns: bool = True) -> Fit:
         """Split, climb and merge, until so many tries in a row fail or this share of the budget is spent.
 
@@ -99,7 +104,7 @@ class Search:
                 )
             else:
                 start = replicated(likelihood, best.model, size // best.k, self._generator)
-            larger = pruned(likelihood, self.climbed(start, ASCENT_STEPS << max(0, failures - 1)))
+            larger = pruned(likelihood, climbed(likelihood, start, ASCENT_STEPS << max(0, failures - 1)))
             log.debug("Tried %d states and kept %d: score %.1f", start.num_states, larger.k, larger.score)
             better = larger.score > best.score + _CLEAR_GAIN and self.held_out(larger) > self.held_out(best)
             failures = 0 if better else failures + 1
@@ -120,7 +125,7 @@ class Search:
         """No larger than was asked for; converged; and smoothed."""
         likelihood, wanted = self.likelihood, self._wanted
         if wanted is not None and best.k > wanted:
-            best = self.climbed(shrunk(likelihood, best, wanted).model)
+            best = climbed(likelihood, shrunk(likelihood, best, wanted).model)
         if final:  # until then, a rare step may be the first sign of a new state
             best = em(likelihood, best.model, _EM_STEPS_AT_END, discount=_DISCOUNT)
         chain = self._markov_chain(min(2, best.model.num_contexts))
@@ -131,7 +136,9 @@ class Search:
     def held_out(self, fit: Fit) -> float:
         """The log-likelihood of the held-out strings."""
         model = smoothed(self.likelihood, fit.counts)
-        return self.likelihood.e_step(model, self._held_out, counting=False)[1]
+        value = self.likelihood.e_step(model, self._held_out, counting=False)[1]
+        self.tried[fit.k] = min(self.tried.get(fit.k, math.inf), -value / self._held_out.num_steps)
+        return value
 
     def _markov_chain(self, num_contexts: int) -> Fit | None:
         """The model whose state is the last reading. Where those are many, no climb is sure to find it."""
@@ -151,6 +158,10 @@ class Search:
             FEWEST_STEPS_FOR_A_ROW * self.likelihood.alphabet.num_actions
         )
         return min(self._most, max(ROOMY, 4 * self._wanted if self._wanted else supported))
+
+
+def climbed(likelihood: Likelihood, start: Model, steps: int | None = None) -> Fit:
+    return em(likelihood, likelihood.ascend(start, steps or ASCENT_STEPS))
 
 
 def _quarter_more(k: int) -> int:

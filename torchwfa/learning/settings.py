@@ -19,7 +19,7 @@ ACCELERATORS = ("cpu", "cuda")
 DENSE_MODELS = ("stochastic", "signed")
 """These read several sensors as one observation."""
 CODEBOOK = "codebook"
-_STATES_BESIDE_A_CRITIC = 4
+EPOCHS, _STATES_BESIDE_A_CRITIC = 20, 4
 # Any other family of emissions names a tensor train of its own.
 MODELS = (
     "auto",
@@ -51,7 +51,7 @@ class Settings:
     init: str = "auto"
     sketch_size: int | None = None
     search: bool = True
-    max_epochs: int = 20
+    max_epochs: int | None = None
     learning_rate: float | None = None
     returns_weight: float = 0.3
     accelerator: str = "cpu"
@@ -76,7 +76,8 @@ class Settings:
         for name in ("search", "estimate", "shield"):
             if not isinstance(getattr(self, name), bool):
                 raise ValueError(f"{name} must be true or false; got {getattr(self, name)!r}")
-        check_count("max_epochs", self.max_epochs, least=0)
+        if self.max_epochs is not None:
+            check_count("max_epochs", self.max_epochs, least=0)
         if self.learning_rate is not None:
             check_weight("learning_rate", self.learning_rate)
         check_weight("returns_weight", self.returns_weight)
@@ -84,6 +85,8 @@ class Settings:
         if self.accelerator == "cuda" and not torch.cuda.is_available():
             raise ValueError("accelerator is cuda, but torch sees no GPU; use cpu")
         check_planner(self.planner, self.planner_seconds, self.objective)
+        if self.loggers or self.callbacks:
+            _check_watchers(self.loggers, self.callbacks)
 
     @cached_property
     def objective(self) -> Objective:
@@ -93,6 +96,15 @@ class Settings:
     def searches(self) -> bool:
         """Signed weights have no states to merge: the singular values choose their number."""
         return self.search and self.model != "signed"
+
+    @property
+    def epochs(self) -> int:
+        """Of fine-tuning. It seldom betters a search, so after one it runs only for those who set it up."""
+        if self.max_epochs is not None:
+            return self.max_epochs
+        own = self.learning_rate, self.returns_weight, self.accelerator
+        usual = own == (Settings.learning_rate, Settings.returns_weight, Settings.accelerator)
+        return 0 if self.searches and usual and not (self.loggers or self.callbacks) else EPOCHS
 
     @property
     def wanted(self) -> str:
@@ -115,3 +127,14 @@ class Settings:
 
     def generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(int(self.seed))
+
+
+def _check_watchers(loggers: Sequence[Any], callbacks: Sequence[Any]) -> None:
+    import pytorch_lightning as pl
+
+    for watcher in callbacks:
+        if not isinstance(watcher, pl.Callback):
+            raise ValueError(f"each of callbacks must be a Lightning Callback; got {watcher!r}")
+    for watcher in loggers:
+        if not isinstance(watcher, pl.loggers.Logger):
+            raise ValueError(f"logger must be a Lightning Logger, or a list of them; got {watcher!r}")

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -37,6 +37,14 @@ log = logging.getLogger(__name__)
 _PRIOR_STEPS = 100_000
 # Up to this many, a table of whole observations is cheap, and holds any dependence between the sensors.
 _MOST_JOINT_OBSERVATIONS = 32
+
+
+class Start(NamedTuple):
+    wfa: ProcessWFA
+    visits: NDArray | None
+    """[k, actions], if its states have a meaning."""
+    tried: dict[int, float]
+    """As in `Search`."""
 
 
 def with_model_chosen(split: Split, settings: Settings) -> Settings:
@@ -81,22 +89,19 @@ def visits_of(wfa: StochasticWFA, seen: Split) -> NDArray:
     return np.asarray(sum(sweep.counts.visits.double().numpy() for sweep in sweeps))
 
 
-def starting_wfa(
-    split: Split, shard: Shard, settings: Settings, progress: Progress
-) -> tuple[ProcessWFA, NDArray | None]:
-    """After the spectral start and the search; and its visits [k, actions], if its states have a meaning."""
+def starting_wfa(split: Split, shard: Shard, settings: Settings, progress: Progress) -> Start:
+    """After the spectral start and the search."""
     seen = seen_by(settings.model, split)
 
     def weights_of(stored: Stored) -> Any:
         k, alphabet = len(stored["reward_offsets"]), split.alphabet
         wfa = blank_wfa(settings.model, alphabet.names, k, alphabet.reward_levels)
-        wfa.load_state_dict({name: own for name, own in stored.items() if name != "visits"})
+        wfa.load_state_dict({name: own for name, own in stored.items() if name not in ("visits", "tried")})
         return wfa
 
     def searched() -> Stored:
-        found = searched_wfa(start, split, settings)
-        assert isinstance(found, StochasticWFA)
-        return found.state_dict() | {"visits": torch.from_numpy(visits_of(found, seen))}
+        found, tried = searched_wfa(start, split, settings)
+        return found.state_dict() | {"visits": torch.from_numpy(visits_of(found, seen)), "tried": tried}
 
     def counted() -> Stored:
         model, visits = refined(weights_of(stored), seen, shard)
@@ -104,11 +109,12 @@ def starting_wfa(
 
     start = weights_of(progress.stage("init", lambda: initial_wfa(split, settings, shard).state_dict()))
     if not settings.searches:
-        return start, None
+        return Start(start, None, {})
     stored = progress.stage("search", partial(shard.ranks.led, searched))
+    tried = stored.get("tried", {})  # since format version 5
     if shard.stored_steps:
         stored = progress.stage("count", counted)
-    return weights_of(stored), stored["visits"].numpy()
+    return Start(weights_of(stored), stored["visits"].numpy(), tried)
 
 
 def initial_wfa(split: Split, settings: Settings, shard: Shard = WHOLE) -> ProcessWFA:
@@ -134,15 +140,13 @@ def initial_wfa(split: Split, settings: Settings, shard: Shard = WHOLE) -> Proce
     return as_wfa(model, seen, offsets=not settings.searches)
 
 
-def searched_wfa(wfa: ProcessWFA, split: Split, settings: Settings) -> ProcessWFA:
-    """The automaton with its states chosen from the data, where the settings ask for that."""
-    if not settings.searches:
-        return wfa
+def searched_wfa(wfa: ProcessWFA, split: Split, settings: Settings) -> tuple[StochasticWFA, dict[int, float]]:
+    """The automaton with its states chosen from the data, and what the search tried."""
     seen = seen_by(settings.model, split)
     assert isinstance(wfa, StochasticWFA)
     with torch.no_grad():
         search = search_on(seen, settings, settings.generator())
-        return as_wfa(search.padded(search.from_scratch(wfa._model())), seen)
+        return as_wfa(search.padded(search.from_scratch(wfa._model())), seen), search.tried
 
 
 def as_wfa(model: Model, seen: Split, *, offsets: bool = True) -> StochasticWFA:

@@ -23,7 +23,7 @@ from torchwfa.kernels.clusters import k_means
 from torchwfa.learning.corpus import Corpus
 from torchwfa.learning.em import Fit
 from torchwfa.learning.merging import pruned
-from torchwfa.learning.search import ROOMY, Search
+from torchwfa.learning.search import ROOMY, Search, climbed
 from torchwfa.learning.smoothing import smoothed
 from torchwfa.learning.splitting import perturbed
 from torchwfa.models.emissions.categorical import Categorical
@@ -98,8 +98,8 @@ def _fitted(words: Words, num_symbols: int, seed: int, num_states: int | None) -
         path = (prefixes @ k_means(rng.choice(prefixes, _CLUSTERED), k, rng).T).argmax(axis=1)
         start = search.likelihood.m_step(corpus.take(train[: len(head)]).counts_along(path, k, 1), 1)
         with time_limit(seconds_left() / 2):
-            climbed = search.climbed(perturbed(search.likelihood, start, 0.1, 0.1, generator))
-        starts.append(_Start(search, corpus, climbed))
+            fit = climbed(search.likelihood, perturbed(search.likelihood, start, 0.1, 0.1, generator))
+        starts.append(_Start(search, corpus, fit))
     # On a small sample spare states mislead, and merging them is quick.
     if steps < _FEW_STEPS:
         starts = [start.pruned() for start in starts]

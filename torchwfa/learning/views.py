@@ -23,7 +23,7 @@ from torchwfa.learning.corpus import Corpus
 from torchwfa.learning.likelihood import Likelihood
 from torchwfa.learning.progress import Stored
 from torchwfa.learning.search import ASCENT_STEPS, ROOMY
-from torchwfa.learning.settings import CODEBOOK, Settings
+from torchwfa.learning.settings import CODEBOOK, EPOCHS, Settings
 from torchwfa.learning.splitting import perturbed
 from torchwfa.models.coding import Coding
 from torchwfa.models.emissions.categorical import Categorical
@@ -54,8 +54,9 @@ class View:
         return data
 
     def settings(self, given: Settings) -> Settings:
-        """A symbol is soft, so it must be a factor of its own."""
-        return given if self.coding is None else replace(given, model="tt")
+        """A symbol is soft, so it must be a factor of its own. No search moves a codebook; descent does."""
+        epochs = EPOCHS if given.max_epochs is None else given.max_epochs
+        return given if self.coding is None else replace(given, model="tt", max_epochs=epochs)
 
     def agent(self, planned: Agent) -> Agent:
         """One for the log's own readings."""

@@ -22,6 +22,7 @@ from torchwfa.planning.undiscounted import as_discounted
 from torchwfa.policies.agent import Agent, Bounds, Evidence
 from torchwfa.policies.objective import Objective
 from torchwfa.policies.shield import Shield, ShieldedAgent
+from torchwfa.threads import side_by_side
 
 PLANNERS = ("point_based", "greedy")
 
@@ -116,9 +117,10 @@ def make_agent(
             plan = plan_finite(own, gamma, horizon, seed=seed, work=work, penalties=taken)
         return plan if ruled is None else ruled.narrowed(plan)
 
-    plan = planned(penalties)
-    if prices is not None and visits is not None:
-        close = planned(both := penalties + prices)
+    if prices is None or visits is None:
+        plan = planned(penalties)
+    else:
+        plan, close = side_by_side(planned, [penalties, both := penalties + prices])
         plan, penalties = (
             (close, both) if _costs_little(close, plan, operators, visits, patience) else (plan, penalties)
         )

@@ -26,6 +26,8 @@ class Run:
     """On the held-out episodes, before fine-tuning and after each epoch."""
     kept: int = 0
     """Which of those the agent is from."""
+    tried: dict[int, float] = field(default_factory=dict)
+    """The search's least held-out loss, by the number of states."""
     files: dict[str, str] = field(default_factory=dict)
     """What lies beside the page, and what each is for."""
 

@@ -89,6 +89,13 @@ def learning_curves(run: Run) -> list[Markup]:
         plot.dots(x, y, error)
         caption = "What each round's policy did in the simulator. The first dot is acting at random."
         figures.append(_figure("Learning curve: rounds", plot.svg(), caption))
+    if run.tried:
+        x, y = np.array(sorted(run.tried.items())).T
+        plot = charts.Plot(np.r_[0, x], np.r_[y, 1.02 * y.min()], "States", "Held-out loss", whole_x=True)
+        plot.line(x, y)
+        plot.dots(x, y)
+        caption = "The error on held-back episodes of the best model found of each size; lower is better."
+        figures.append(_figure("Learning curve: states", plot.svg(), caption))
     if (finite := np.isfinite(run.losses)).any():
         x, y = np.flatnonzero(finite), np.array(run.losses)[finite]
         # A wide enough scale that noise does not look like a trend.
@@ -102,9 +109,7 @@ def learning_curves(run: Run) -> list[Markup]:
         )
         figures.append(_figure("Learning curve: fine-tuning", plot.svg(), caption))
     if not figures:
-        raise ValueError(
-            "none was recorded; the command records one for fine-tuning, and `learn` for its rounds"
-        )
+        raise ValueError("none was recorded; the command records one for a log, and `learn` for its rounds")
     return figures
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtrc, stdtrit
-from scipy.stats import rankdata
 
 from torchwfa.data.names import counted
 from torchwfa.data.series import trend
@@ -68,7 +67,8 @@ def failed_checks(log: Logged, residuals: NDArray, behaviour: Behaviour, length:
         slope, z = trend(values, along, log.unit)
         return abs(slope) / 2 * length if abs(z) > CLEAR_Z else 0.0
 
-    order, age = np.linspace(0, 1, len(residuals)), rankdata(log.age) / len(residuals)
+    alike = np.bincount(log.age)
+    order, age = np.linspace(0, 1, len(residuals)), (alike.cumsum() - alike / 2)[log.age] / len(residuals)
     by_age = drift(residuals, age) if log.data.num_episodes > 1 else 0.0
     if by_age:
         yield Failure(

@@ -1,6 +1,6 @@
 """A learned policy is flattered by the steps that chose it. Two halves of the log show by how much."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from torchwfa.evaluation.off_policy.doubly_robust import DoublyRobust
 from torchwfa.evaluation.off_policy.linearised import Linearised
+from torchwfa.evaluation.off_policy.logged import Logged
 from torchwfa.evaluation.off_policy.occupancy import Occupancy
 from torchwfa.models.model import Model
 from torchwfa.policies.policy import Policy
+from torchwfa.threads import side_by_side
 
 
 class Fold(NamedTuple):
@@ -21,23 +23,28 @@ class Fold(NamedTuple):
     """Learned as the one that is judged was, but from these steps alone."""
 
 
+def values_on(
+    log: Logged, fold: Fold, occupancies: Sequence[Occupancy], rng: np.random.Generator
+) -> list[float]:
+    """What one fold says of each fold's policy, from their occupancies in its model."""
+    part = log.part(fold.steps)
+    return list(map(DoublyRobust(part, part.steps(fold.model), occupancies[0], rng).value, occupancies))
+
+
 def cross_fitted(
     whole: Linearised,
     method: DoublyRobust,
-    folds: Sequence[Fold],
-    simulated: Callable[..., Iterable[Occupancy]],
+    on_all: Sequence[Occupancy],
+    values: NDArray,
     logged_return: float,
-    rng: np.random.Generator,
 ) -> Linearised:
-    """whole: the method's estimate. simulated: from a policy and some models, to its occupancies in them."""
-    models = method.steps.model, *(fold.model for fold in folds)
-    on_all, *by_fold = zip(*(simulated(fold.policy, *models) for fold in folds), strict=True)
-    values = np.empty((2, 2))  # [judging fold, policy's fold]
-    for row, fold, occupancies in zip(values, folds, by_fold, strict=True):
-        part = method.log.part(fold.steps)
-        row[:] = list(map(DoublyRobust(part, part.steps(fold.model), occupancies[0], rng).value, occupancies))
+    """whole: the method's estimate. on_all: the folds' policies in its model.
+
+    values: [judging fold, policy's fold].
+    """
+    weights = side_by_side(lambda occupancy: method.weights(occupancy)[0], on_all)
     apparent, seen, unseen = (
-        np.mean(list(map(method.value, on_all))),
+        np.mean([own.returns.mean() for own in on_all] + np.array(weights) @ method.residuals),
         values.trace() / 2,
         values[::-1].trace() / 2,
     )
@@ -49,8 +56,7 @@ def cross_fitted(
     checked = unseen + confirmed * (apparent - (seen + unseen) / 2)
     further = (whole.value - apparent) * (confirmed if whole.value > apparent else 1)
     # Where the folds choose differently, each one's luck also steers the other's policy, so it counts twice.
-    first, second = (method.weights(occupancy)[0] for occupancy in on_all)
-    unsteady = method.log.by_unit((first - second) / 2 * method.residuals)
+    unsteady = method.log.by_unit((weights[0] - weights[1]) / 2 * method.residuals)
     # Where only one half's policy fails, the whole's may be as good as the other.
     doubted = min(abs(values[0, 1] - values[1, 0]) / 2, whole.value - checked - further)
     variance, bias = whole.variance + unsteady @ unsteady, np.maximum([further, doubted], 0)

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import diags_array
 
 from torchwfa.evaluation.off_policy.linearised import UNSEEN_OUTCOMES, Linearised
 from torchwfa.evaluation.off_policy.logged import Logged
@@ -17,10 +18,11 @@ from torchwfa.evaluation.off_policy.occupancy import Occupancy
 from torchwfa.evaluation.off_policy.steps import Steps, by_factor, filtered
 from torchwfa.evaluation.off_policy.weights import Balancing, one_hot
 from torchwfa.evaluation.off_policy.within_bins import explained_within_bins
+from torchwfa.kernels.beliefs import CENTRES, nearest
 from torchwfa.kernels.clusters import k_means
 from torchwfa.kernels.lottery import Lottery
 
-_FEWEST_CELLS, _MOST_CELLS, _CLUSTERED, _ASSIGNED_AT_ONCE = 8, 64, 2000, 2**14
+_FEWEST_CELLS, _CLUSTERED, _AT_ONCE = 8, 2000, 2**12
 _DRAWS, _RIDGE, _LEAST_VARIANCE = 4, 1.0, 0.05
 
 
@@ -28,16 +30,17 @@ class Cells:
     """Clusters of the beliefs that the log and a policy meet."""
 
     def __init__(self, logged: Steps, occupancy: Occupancy, rng: np.random.Generator) -> None:
-        self.count = int(np.clip(np.sqrt(len(logged.action)) / 4, _FEWEST_CELLS, _MOST_CELLS))
+        self.count = int(np.clip(np.sqrt(len(logged.action)) / 4, _FEWEST_CELLS, CENTRES))
         met = rng.choice(occupancy.steps.belief, _CLUSTERED, p=occupancy.mass / occupancy.mass.sum())
-        self._centres = k_means(
-            _roots(np.vstack([rng.choice(logged.belief, _CLUSTERED), met])), self.count, rng
-        )
+        centres = k_means(_roots(np.vstack([rng.choice(logged.belief, _CLUSTERED), met])), self.count, rng)
+        self._centres = np.pad(centres.T.copy(), ((0, 0), (0, CENTRES - self.count)))
 
     def of(self, beliefs: NDArray) -> NDArray:
         """[n, 2, k] → [n]"""
-        parts = np.array_split(beliefs, 1 + len(beliefs) // _ASSIGNED_AT_ONCE)
-        return np.concatenate([(_roots(part) @ self._centres.T).argmax(axis=1) for part in parts])
+        cells = np.empty(len(beliefs), int)
+        for part in (slice(first, first + _AT_ONCE) for first in range(0, len(cells), _AT_ONCE)):
+            nearest(_roots(beliefs[part]), self._centres, cells[part])
+        return cells
 
 
 def _roots(beliefs: NDArray) -> NDArray:
@@ -95,21 +98,25 @@ class DoublyRobust:
     def _values(self) -> tuple[NDArray, NDArray]:
         """By LSTD on the policy's episodes: values [k] for the informed belief, and [cells] to add."""
         steps, mass, survival = self.occupancy.steps, self.occupancy.mass, self.occupancy.survival
-        k, now = steps.model.num_states, np.delete(np.arange(len(mass)), steps.lengths.cumsum() - 1)
-        cells = one_hot(self.cells.of(steps.belief)[:, None], [self.cells.count])
-        features = np.column_stack([steps.informed, cells.toarray(), np.ones(len(mass))]).astype(np.float32)
+        k, cell = steps.model.num_states, self.cells.of(steps.belief)
+        beliefs, cells = np.ones((len(mass), k + 1)), one_hot(cell[:, None], [self.cells.count])
+        beliefs[:, :k] = steps.informed
         # The root keeps late steps in the fit, which see states that the log holds too.
-        instruments = features[now].T * np.sqrt(mass[now] / mass.max()).astype(np.float32)
-        change = (
-            features[now] - (self.log.patience * survival[now, None]).astype(np.float32) * features[now + 1]
+        weight = np.sqrt(mass / mass.max())
+        weight[steps.lengths.cumsum() - 1] = 0
+        onward = -self.log.patience * survival * weight
+        change = diags_array([weight, onward[:-1]], offsets=[0, 1], format="csr")
+        dense, flags, rewards = change @ beliefs, change @ cells, weight * self.occupancy.rewards
+        system = np.block(
+            [[beliefs.T @ dense, (flags.T @ beliefs).T], [cells.T @ dense, (cells.T @ flags).toarray()]]
         )
-        ridge = np.diag([*[_RIDGE * (1 - self.log.patience)] * k, *[_RIDGE] * self.cells.count, 1e-9])
-        values = np.linalg.solve(instruments @ change + ridge, instruments @ self.occupancy.rewards[now])
-        return values[:k] + values[-1], values[k:-1]
+        ridge = np.diag([*[_RIDGE * (1 - self.log.patience)] * k, 1e-9, *[_RIDGE] * self.cells.count])
+        values = np.linalg.solve(system + ridge, np.append(rewards @ beliefs, cells.T @ rewards))
+        return values[:k] + values[k], values[k + 1 :]
 
     def _expected(self, table: NDArray) -> NDArray:
         """[actions, k] → [steps], by the informed belief."""
-        return np.einsum("ns,ns->n", self.steps.informed, table[self.steps.action])
+        return self.steps.expected(table, informed=True)
 
     def _expected_cell_value(self) -> NDArray:
         """[steps], from a few other steps that the model draws in each one's place."""

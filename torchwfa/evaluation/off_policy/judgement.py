@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from torchwfa.evaluation.off_policy import advice
 from torchwfa.evaluation.off_policy.behaviour import behaviour_of
 from torchwfa.evaluation.off_policy.checks import Failure, too_coarse
-from torchwfa.evaluation.off_policy.cross_fitting import Fold, cross_fitted
+from torchwfa.evaluation.off_policy.cross_fitting import Fold, cross_fitted, values_on
 from torchwfa.evaluation.off_policy.doubly_robust import DoublyRobust
+from torchwfa.evaluation.off_policy.linearised import Linearised
 from torchwfa.evaluation.off_policy.logged import Logged
 from torchwfa.evaluation.off_policy.occupancy import Occupancy, occupancies_in
 from torchwfa.evaluation.off_policy.steps import Steps
@@ -21,6 +22,7 @@ from torchwfa.evaluation.off_policy.support import Support
 from torchwfa.models.model import Model
 from torchwfa.policies.estimate import Coverage, Rates
 from torchwfa.policies.policy import Policy
+from torchwfa.threads import all_of
 
 FEWEST_VISITS = 30
 # Past this share of steps unlike any logged, an estimate would rest on the model alone.
@@ -55,21 +57,35 @@ class Judged:
     ) -> None:
         """The policies have the model's indices. folds: none, if the policy has not seen this log."""
         self._log, self._steps, self._seed = log, steps, seed
-        occupancies = self._occupancies(policy, steps.model, *ensemble.alike, *ensemble.larger)
-        occupancy = next(occupancies)
-        self.method = DoublyRobust(log, steps, occupancy, rng := np.random.default_rng([seed, 5]))
-        self.support, self.behaviour = Support(log, steps, self.method), behaviour_of(self.method)
-        estimate, value = self.method.estimate(), occupancy.returns.mean()
+        models = steps.model, *(fold.model for fold in folds)
+        occupancies, *by_policy = all_of(
+            partial(self._occupancies, policy, steps.model, *ensemble.alike, *ensemble.larger),
+            *(partial(self._occupancies, fold.policy, *models) for fold in folds),
+        )
+        occupancy, (on_all, *by_fold) = next(occupancies), list(zip(*by_policy, strict=True)) or [()]
+        rngs = np.random.default_rng([seed, 5]).spawn(1 + len(folds))
+
+        def own() -> Linearised:
+            self.method = DoublyRobust(log, steps, occupancy, rngs[0])
+            self.support, self.behaviour = Support(log, steps, self.method), behaviour_of(self.method)
+            return self.method.estimate()
+
+        estimate, others, *crossed = all_of(
+            own,
+            lambda: [(other.returns.mean(), other.variance) for other in occupancies],
+            *(partial(values_on, log, *task) for task in zip(folds, by_fold, rngs[1:], strict=True)),
+        )
         # One step's residual cannot show an error in what is hidden, such as where an action leads.
-        alike = islice(occupancies, len(ensemble.alike))
-        spread = fmean([(other.returns.mean() - value) ** 2 - other.variance for other in alike] or [0])
+        value, alike = occupancy.returns.mean(), len(ensemble.alike)
+        spread = fmean([(mean - value) ** 2 - variance for mean, variance in others[:alike]] or [0])
         hidden = spread - estimate.influence @ estimate.influence
         estimate = estimate._replace(variance=max(estimate.variance, hidden))
-        fall = max((value - other.returns.mean() for other in occupancies), default=0)
+        fall = max((value - mean for mean, _ in others[alike:]), default=0)
         aliasing = np.array([max(0, fall - estimate.margins[0]), 0])
         if folds:
-            logged_return = self.behaviour.estimate.value
-            estimate = cross_fitted(estimate, self.method, folds, self._occupancies, logged_return, rng)
+            estimate = cross_fitted(
+                estimate, self.method, on_all, np.array(crossed), self.behaviour.estimate.value
+            )
         self.estimate = estimate._replace(bias=estimate.bias + aliasing + self._unknown())
 
     @property

@@ -61,5 +61,8 @@ def whitened(features: NDArray, most: int) -> NDArray:
     centred = features - features.mean(axis=0)
     variances, axes = np.linalg.eigh((centred.T @ centred).astype(float) / len(centred))
     kept = np.flatnonzero(variances > 1e-6 * variances[-1] + 1e-30)[::-1][: most - 1]
-    components = centred @ (axes[:, kept] / np.sqrt(variances[kept])).astype(centred.dtype)
-    return np.column_stack([np.ones(len(features)), components])
+    components = centred @ np.pad(axes[:, kept] / np.sqrt(variances[kept]), ((0, 0), (1, 0))).astype(
+        centred.dtype
+    )
+    components[:, 0] = 1
+    return np.asarray(components)

@@ -39,9 +39,7 @@ class Occupancy:
     @cached_property
     def use(self) -> NDArray:
         """[k, actions]: the share of the mass."""
-        taken = np.zeros((len(self.mass), self.steps.model.rewards.shape[1]))
-        taken[np.arange(len(taken)), self.steps.action] = self.mass / self.mass.sum()
-        return np.asarray(self.steps.belief[:, 0].T @ taken)
+        return np.asarray(self.steps.by_action(self.mass / self.mass.sum()) @ self.steps.belief[:, 0]).T
 
     @cached_property
     def returns(self) -> NDArray:
@@ -65,7 +63,7 @@ class Occupancy:
 
     def _expected(self, table: NDArray) -> NDArray:
         """[actions, k] → [steps]"""
-        return np.einsum("ns,ns->n", self.steps.belief[:, 0], table[self.steps.action])
+        return self.steps.expected(table, informed=False)
 
     def share(self, of: NDArray) -> float:
         """The mean of values or flags [steps]."""

@@ -5,9 +5,11 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csc_array
 
-from torchwfa.data.series import firsts, lagged
-from torchwfa.kernels.jit import kernel
+from torchwfa.data.series import lagged
+from torchwfa.kernels import beliefs
+from torchwfa.kernels.posterior import padded
 from torchwfa.models.counts import LEAST_PROBABILITY
 from torchwfa.models.model import Model
 
@@ -61,8 +63,19 @@ class Steps:
     @cached_property
     def visits(self) -> NDArray:
         """[k, actions]"""
-        actions = range(len(self.model.transitions))
-        return np.column_stack([self.informed[self.action == a].sum(axis=0, dtype=float) for a in actions])
+        return np.asarray(self.by_action(np.ones(len(self.action))) @ self.informed).T
+
+    def by_action(self, mass: NDArray) -> csc_array:
+        """[steps] → [actions, steps], with 0 for the actions not taken."""
+        return csc_array(
+            (mass, self.action, np.arange(len(mass) + 1)), (len(self.model.transitions), len(mass))
+        )
+
+    def expected(self, table: NDArray, *, informed: bool) -> NDArray:
+        """[actions, k] → [steps], by one of the beliefs."""
+        own, out = np.ascontiguousarray(table, float), np.empty(len(self.action))
+        beliefs.expect(self.belief, int(informed), own, np.ascontiguousarray(self.action, int), out)
+        return out
 
 
 def by_factor(model: Model, readings: NDArray) -> NDArray:
@@ -79,49 +92,12 @@ def filtered(
     """From beliefs [episodes, 2, k], those [steps, 2, k] after each step's readings [steps, factors]."""
     by_level = (model.by_level() * model.termination[model.context[:-1], None, None, :, 0]).numpy()
     moves = np.concatenate([by_level.transpose(0, 2, 1, 3), model.transitions[:, None]], axis=1)
-    logs = model.log_likelihoods(action, readings)
-    logs -= logs.max(axis=1, keepdims=True)
-    likelihood = np.exp(logs.clip(min=np.log(LEAST_PROBABILITY), dtype=np.float32))
-    parts = (
-        opening,
-        firsts(lengths),
-        lengths,
-        np.ascontiguousarray(moves),
-        action.astype(int),
-        level.astype(int),
-    )
-    beliefs = np.empty((len(action), 2, model.num_states), np.float32)
-    _filtered(*parts, likelihood, np.empty(model.num_states), beliefs)
-    return beliefs
-
-
-@kernel(fastmath=True)
-def _filtered(
-    opening: NDArray,  # [episodes, 2, k]
-    begins: NDArray,  # [episodes]
-    lengths: NDArray,  # [episodes]
-    moves: NDArray,  # [actions, levels + 1, k, k]; the last is the sum of the others
-    action: NDArray,  # [steps]
-    level: NDArray,  # [steps]
-    likelihood: NDArray,  # [steps, k]
-    moved: NDArray,  # scratch: [k]
-    beliefs: NDArray,  # out: [steps, 2, k]
-) -> None:
-    k = likelihood.shape[1]
-    for episode in range(len(lengths)):
-        for t in range(begins[episode], begins[episode] + lengths[episode]):
-            for informed in range(2):
-                move = moves[action[t], level[t] if informed else -1]
-                before = opening[episode, informed] if t == begins[episode] else beliefs[t - 1, informed]
-                for j in range(k):
-                    moved[j] = 1e-100
-                for i in range(k):
-                    if before[i] > LEAST_PROBABILITY:
-                        for j in range(k):
-                            moved[j] += before[i] * move[i, j]
-                total = 0.0
-                for j in range(k):
-                    moved[j] *= likelihood[t, j]
-                    total += moved[j]
-                for j in range(k):
-                    beliefs[t, informed, j] = max(moved[j] / total, LEAST_PROBABILITY / 2)
+    (_, kinds, k, _), emission = moves.shape, model.emission.probabilities.mT.numpy()
+    factors, contexts, size, _ = emission.shape
+    shown = padded(np.pad(emission, ((0, 0), (0, 0), (1, 0), (0, 0)), constant_values=1), LEAST_PROBABILITY)
+    rows = (np.arange(factors) * contexts + model.context.numpy()[action, None]) * (size + 1) + 1 + readings
+    move = kinds * action.astype(int)[:, None] + np.column_stack([np.full(len(level), kinds - 1), level])
+    tables = padded(moves, LEAST_PROBABILITY**2, k), move, shown, np.ascontiguousarray(rows, int)
+    out = np.empty(len(action) * 2 * k + shown.shape[1], np.float32)
+    beliefs.follow(opening.ravel(), lengths, *tables, *np.empty((2, shown.shape[1]), np.float32), out)
+    return out[: len(action) * 2 * k].reshape(-1, 2, k)

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.signal import lfilter
 
 from torchwfa.data.histories import Histories
-from torchwfa.data.series import firsts
+from torchwfa.data.series import discounted_sums, firsts
 
 ANY = -1
 """In place of an action: whatever the log did in a like moment."""
@@ -77,7 +76,7 @@ def stitched(lives: LoggedLives, choice: NDArray, weights: NDArray) -> Line:
     def totals(discount: float) -> NDArray:
         """[6, draws]: the discounted sums over a life, of the fields of `Line` after the first."""
         rewards = np.where(last, 0, histories.reward)
-        sums = lfilter([1], [1, -discount], rewards[::-1])[::-1]
+        sums = discounted_sums(rewards, discount)
         reach, at = discount ** (steps := stop - np.arange(count)), stop
         jumps = reach * ~(over | renews)[at]
         own = np.column_stack([

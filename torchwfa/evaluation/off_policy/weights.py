@@ -34,8 +34,7 @@ class Balancing:
 
     def weights(self, steps: Steps, cell: NDArray, mass: NDArray) -> tuple[NDArray, float]:
         """From a policy's steps, cells and masses: weights [logged steps], and the variance of the rest."""
-        shape = len(self._regressions), len(mass)
-        by_action = sparse.csr_array((mass, (steps.action, np.arange(len(mass)))), shape)
+        by_action = steps.by_action(mass).tocsr()
         indicators = by_action @ one_hot(np.column_stack([cell, steps.before]), self._sizes)
         targets = np.hstack([by_action @ steps.belief.reshape(len(mass), -1), indicators.toarray()])
         weights, variance = np.zeros(len(self._action)), 0.0
@@ -71,9 +70,14 @@ class Regression:
 
 def one_hot(contexts: NDArray, sizes: Sequence[int]) -> sparse.csr_array:
     """Indices [n, contexts], with −1 for none → [n, Σ sizes]."""
-    rows, kinds = (contexts >= 0).nonzero()
-    columns = contexts[rows, kinds] + np.cumsum([0, *sizes])[kinds]
-    return sparse.csr_array((np.ones(len(rows)), (rows, columns)), (len(contexts), sum(sizes)))
+    known = contexts >= 0
+    columns, stops = (
+        (contexts + np.cumsum([0, *sizes[:-1]]))[known],
+        known.cumsum()[len(sizes) - 1 :: len(sizes)],
+    )
+    return sparse.csr_array(
+        (np.ones(len(columns)), columns, np.append(0, stops)), (len(contexts), sum(sizes))
+    )
 
 
 def _ridge(standard: NDArray, action: NDArray, context: NDArray) -> float:
@@ -81,7 +85,8 @@ def _ridge(standard: NDArray, action: NDArray, context: NDArray) -> float:
 
     The effects' variance is taken one standard error high, so that they are never ruled out.
     """
-    group = np.unique(action * (context.max() + 2) + context, return_inverse=True)[1]
-    sizes = np.bincount(group)
-    excess = (np.bincount(group, standard) ** 2 / sizes).sum() - len(sizes)
+    group = action * (context.max() + 2) + context + 1
+    sizes, sums = np.bincount(group), np.bincount(group, standard)
+    sizes, sums = sizes[sizes > 0], sums[sizes > 0]
+    excess = (sums**2 / sizes).sum() - len(sizes)
     return float(max(1, len(group) / (max(0, excess) + np.sqrt(2 * len(sizes)))))

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.signal import lfilter
 from torch import Tensor
 
 from torchwfa.data.encoding import cut
-from torchwfa.data.series import firsts, lagged
+from torchwfa.data.series import discounted_sums, firsts, lagged
 from torchwfa.data.trajectories import Trajectories
 
 _HORIZONS, _MOST_ACTIONS = (1, 4, 16, 64), 16
@@ -65,15 +64,8 @@ def outcomes(data: Trajectories) -> NDArray:
     ends, stops = np.zeros(data.num_steps), firsts(data.lengths) + data.lengths
     ends[stops[data.terminated] - 1] = 1
     usual = np.bincount(data.action, data.reward) / np.bincount(data.action).clip(min=1)
-    signals, stop, columns = (
-        np.column_stack([data.reward - usual[data.action], ends]),
-        stops.repeat(data.lengths),
-        [],
-    )
-    for discount in 1 - 1 / np.array(_HORIZONS):
-        sums = np.vstack([lfilter([1], [1, -discount], signals[::-1], axis=0)[::-1], [0, 0]])
-        columns.append(sums[:-1] - discount ** (stop - np.arange(len(stop)))[:, None] * sums[stop])
-    table = np.hstack(columns)
+    signals, stop = np.column_stack([data.reward - usual[data.action], ends]), stops.repeat(data.lengths)
+    table = np.hstack([discounted_sums(signals, 1 - 1 / horizon, stop) for horizon in _HORIZONS])
     # Rewards that go by the action alone leave only rounding.
     scale = np.tile([np.abs(data.reward).max(), 1], len(_HORIZONS))
     table = table[:, table.std(axis=0) > 1e-9 * scale]

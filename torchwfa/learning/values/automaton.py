@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.signal import lfilter
 from torch import Tensor, nn
 from torch.nn.functional import softsign
 
 from torchwfa.automata.cell import KINDS, Cell
 from torchwfa.data.features import Features, Moments
+from torchwfa.data.series import discounted_sums
 from torchwfa.policies.critics import AutomatonCritic
 from torchwfa.spectral.rewards import LinearSystem, reward_system
 
@@ -65,10 +65,8 @@ class ValueAutomaton(nn.Module):
         automaton = cls(features, max(SMALLEST, math.ceil((rank + _FREE_STATES) / 8) * 8), seed)
         if system is not None and rank:
             automaton._take_on(system)
-        # The discounted sum of the whole log, less what lies past each episode's end.
-        running = np.append(lfilter([1], [1, -gamma], moments.reward[::-1])[::-1], 0)
         stops = np.append(np.flatnonzero(moments.first)[1:], len(moments.first))[moments.episode]
-        returns = running[:-1] - gamma ** (stops - np.arange(len(stops))) * running[stops]
+        returns = discounted_sums(moments.reward, gamma, stops)
         automaton.centre.fill_(returns.mean())
         automaton.scale.fill_(returns.std() or 1.0)
         return automaton

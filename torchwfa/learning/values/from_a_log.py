@@ -20,7 +20,6 @@ from torchwfa.learning.values.screening import (
     moments_of,
 )
 from torchwfa.learning.values.table import table_of
-from torchwfa.learning.values.training import FROM_A_LOG, Diverged, trained
 from torchwfa.learning.values.unseen import Unseen
 from torchwfa.policies.agent import Agent
 from torchwfa.policies.choice import (
@@ -62,6 +61,8 @@ def contested(planned: Agent, data: Trajectories, settings: Settings) -> Agent:
     start = ValueAutomaton.starting(
         moments, features, gamma, settings.seed, spectral=settings.init != "random"
     )
+    from torchwfa.learning.values.training import FROM_A_LOG, Diverged, trained  # Lightning is slow to import
+
     log.info("Training a value automaton of %d states on returns", start.cell.k)
     try:
         automaton = trained(start, moments, gamma, FROM_A_LOG, settings.seed)

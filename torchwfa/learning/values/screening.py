@@ -95,7 +95,7 @@ def model_falls_short(planned: Agent, data: Trajectories, settings: Settings, le
         return True
     sample, moments, features = screened
     belief, _, value = replayed(planned, sample, moments)
-    basis = whitened(belief, _MOST_COMPONENTS)
+    basis = whitened(belief, _MOST_COMPONENTS).astype(float)
     outcomes = _outcomes(moments, basis @ (basis.T @ value) / len(basis), settings)
     residuals = outcomes.copy()
     for action in range(len(data.actions)):
@@ -159,7 +159,8 @@ def _predictable(
         halves = [np.flatnonzero((moments.action == action) & (episode % 2 == half)) for half in (0, 1)]
         for fitted, tried in (halves, halves[::-1]):
             own, ridge = basis[fitted], basis.shape[1] * np.eye(basis.shape[1])
-            predicted[tried] = basis[tried] @ np.linalg.solve(own.T @ own + ridge, own.T @ residuals[fitted])
+            slopes = np.linalg.solve(own.T @ own + ridge, own.T @ residuals[fitted].astype(own.dtype))
+            predicted[tried] = basis[tried] @ slopes.astype(own.dtype)
     scores = np.bincount(episode, predicted * residuals)
     z = scores.sum() / (np.linalg.norm(scores) or 1)
     share = scores.sum() ** 2 / (predicted @ predicted * (residuals @ residuals) or 1)
