@@ -89,7 +89,9 @@ class _Copies(Environment):
         return _Episodes(self, self._copies[:batch_size], seeds)
 
     def _may_end_after(self, steps: int) -> bool:
-        limit = getattr(self._copies[0].spec, "max_episode_steps", None)
+        limit = getattr((env := self._copies[0]).spec, "max_episode_steps", None)
+        if env.has_wrapper_attr("_max_episode_steps"):  # a TimeLimit around an environment with no spec
+            limit = env.get_wrapper_attr("_max_episode_steps")
         return limit is None or limit > steps
 
     def _to_stored(self) -> dict[str, Any]:

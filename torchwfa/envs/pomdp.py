@@ -142,8 +142,8 @@ class _Episodes(Episodes):
         pomdp, (cumulative, bounds) = self._pomdp, self._pomdp._lottery
         # The outcomes of one (state, action) are neighbours and sum to 1, so one search draws them all.
         pair = self._state * len(pomdp.actions) + action
-        drawn = np.searchsorted(cumulative, pair + self._rng.random(len(pair)))
-        drawn = drawn.clip(bounds[pair], bounds[pair + 1] - 1)
+        drawn = cumulative.searchsorted(pair + self._rng.random(len(pair)))
+        drawn = np.minimum(np.maximum(drawn, bounds[pair]), bounds[1:][pair] - 1)
         self._state, observation = pomdp._outcomes.next_state[drawn], pomdp._outcomes.observation[drawn]
         reward = pomdp._outcome_rewards[drawn]
         if self._belief is not None:

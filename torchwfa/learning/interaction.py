@@ -22,7 +22,7 @@ from torchwfa.learning.progress import Progress, Stored
 from torchwfa.learning.rescue import rescue
 from torchwfa.learning.rounds import GrowingModel
 from torchwfa.learning.settings import Settings
-from torchwfa.learning.values.by_interaction import Contest
+from torchwfa.learning.values.by_interaction import Contest, lead
 from torchwfa.planning.solve import make_agent
 from torchwfa.policies.agent import Agent
 from torchwfa.policies.choice import MEMORYLESS, MODEL
@@ -40,7 +40,6 @@ _FEWEST_STEPS, _STEPS_FOR_EACH_ACTION = 200, 20
 _LAST_MEASURE, _MEASURED, _DIRECTED = 0.04, 0.3, 0.35
 _EPSILONS = (0.05, 0.15, 0.4)
 _CLEARLY_WORSE, _FEWEST_EPISODES = 2.5, 10  # standard errors, from at least this many
-_ROUNDING = 1e-9  # relative, as in math.isclose
 
 
 def learn(
@@ -182,8 +181,29 @@ class Interaction:
 
     def _round(self, number: int, steps: int, *, final: bool) -> None:
         """Learn from all the data so far, then spend these steps."""
-        settings, contest = self._settings, self._contest
-        data = settings.objective.as_judged(self.recorder.trajectories(), closed=True)
+        stop, contest = self.recorder.num_steps + steps, self._contest
+        data = self._settings.objective.as_judged(self.recorder.trajectories(), closed=True)
+        agents, visits = self._candidates(data, number, final=final)
+        points = self._compared(agents, steps if final else round(_MEASURED * steps), number)
+        contest.decide(points, number)
+        agent = self._agents[number] = agents[contest.choice.winner]
+        agent.choice = contest.choice
+        self._curve.append(points[contest.choice.winner])
+        with self._timing("plan"):
+            agent._monitor = monitor_of(agent._planned, data, self._settings.seed) if final else None
+        if final:
+            return
+        directed = round(_DIRECTED * steps) if visits is not None and agent._planned is agent else 0
+        explorer = EpsilonGreedy(contest.explorer(agent, data), len(agent.actions), _EPSILONS, self._rng)
+        self._collect(explorer, stop - self.recorder.num_steps - directed)
+        if directed and visits is not None:
+            self._collect(GoalDirected(agent, visits, self._rng), directed)
+
+    def _candidates(
+        self, data: Trajectories, number: int, *, final: bool
+    ) -> tuple[dict[str, Agent], NDArray | None]:
+        """As in `Contest`; and the visits behind the model, if it is new."""
+        contest = self._contest
         with self._timing("finetune"):
             contest.screen(data)
         planned, visits = self._agents[number - 1]._planned if number > 1 else None, None
@@ -194,29 +214,17 @@ class Interaction:
             with time_limit(seconds_left() / 2):
                 planned, visits = self._planned(data, final=final, small=not plays)
         with self._timing("finetune"), time_limit(seconds_left() / 2):
-            agents = contest.candidates(planned, data, number, fresh=plays, final=final)
-        stop, each = (
-            self.recorder.num_steps + steps,
-            (steps if final else round(_MEASURED * steps)) // len(agents),
-        )
-        points: dict[str, Round] = {}
-        for name, agent in agents.items():
+            return contest.candidates(planned, data, number, fresh=plays, final=final), visits
+
+    def _compared(self, agents: dict[str, Agent], steps: int, number: int) -> dict[str, Round]:
+        """What each earns, in its share of these steps."""
+        fitted, points = self.recorder.num_steps, {}
+        for place, (name, agent) in enumerate(agents.items(), start=1):
             who = f"{agent.num_states} states" if name == MODEL else f"the {name} candidate"
-            own = stop - self.recorder.num_steps if final and len(points) + 1 == len(agents) else each
-            who = f"Round {number}, {who} from {data.num_steps:,} steps"
-            points[name] = self._measured(agent, own, who, data.num_steps, agent.num_states)
-        contest.decide(points, number)
-        agent = self._agents[number] = agents[contest.choice.winner]
-        agent.choice = contest.choice
-        with self._timing("plan"):
-            agent._monitor = monitor_of(planned, data, settings.seed) if final else None
-        self._curve.append(points[contest.choice.winner])
-        directed = 0 if final or visits is None or agent is not planned else round(_DIRECTED * steps)
-        if not final:
-            explorer = EpsilonGreedy(contest.explorer(agent, data), len(agent.actions), _EPSILONS, self._rng)
-            self._collect(explorer, stop - self.recorder.num_steps - directed)
-        if directed and visits is not None:
-            self._collect(GoalDirected(agent, visits, self._rng), directed)
+            own = fitted + steps * place // len(agents) - self.recorder.num_steps
+            who = f"Round {number}, {who} from {fitted:,} steps"
+            points[name] = self._measured(agent, own, who, fitted, agent.num_states)
+        return points
 
     def _planned(self, data: Trajectories, *, final: bool, small: bool) -> tuple[Agent, NDArray]:
         """The plan on a new model, and the visits [k, actions] behind it."""
@@ -283,12 +291,8 @@ def chosen_round(curve: Sequence[Round]) -> int:
 
 
 def _clearly_worse(curve: Sequence[Round], number: int, *, than: int) -> bool:
-    first, second = curve[number], curve[than]
-    if first.mean is None or first.stderr is None or second.mean is None or second.stderr is None:
-        return False
-    # Returns that never vary have no standard error, but still differ in how they were rounded.
-    rounding = _ROUNDING * max(abs(point.mean or 0) + (point.stderr or 0) for point in curve)
-    return second.mean - first.mean > _CLEARLY_WORSE * math.hypot(first.stderr, second.stderr) + rounding
+    scale = max(abs(point.mean or 0) + (point.stderr or 0) for point in curve)
+    return lead(curve[than], curve[number], scale) > _CLEARLY_WORSE
 
 
 def _warn_if_worse_than_random(curve: Sequence[Round]) -> None:

@@ -6,6 +6,8 @@ import logging
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -19,7 +21,7 @@ from torchwfa.evaluation.off_policy.checks import one_action, too_small
 from torchwfa.learning.conclusion import concluded, estimate_of
 from torchwfa.learning.progress import Progress, Stored
 from torchwfa.learning.settings import Settings
-from torchwfa.learning.start import Start, seen_by, starting_wfa, with_model_chosen
+from torchwfa.learning.start import Start, regrown, seen_by, start_of, starting_wfa, with_model_chosen
 from torchwfa.learning.values.from_a_log import contested, tabulated
 from torchwfa.learning.values.screening import shows_the_state
 from torchwfa.learning.views import AS_LOGGED, View, view_of
@@ -36,6 +38,9 @@ if TYPE_CHECKING:
     from pytorch_lightning.loggers import Logger
 
 log = logging.getLogger(__name__)
+
+# As in successive halving, the search's dearest steps are kept for a model that has shown that it can win.
+_STATES_BEFORE_A_CONTEST = 128
 
 
 class Tuned(NamedTuple):
@@ -157,6 +162,8 @@ def fine_tuned(data: Data, settings: Settings, progress: Progress) -> Tuned:
     asked, shown = settings, _shown(sample_of(learned), settings, progress)
     settings = settings.beside_a_critic() if shown or asked.wanted not in ("auto", MODEL) else settings
     settings = with_model_chosen(split, view.settings(settings))
+    if asked.wanted == "auto" and not (settings.epochs or shard.stored_steps):
+        settings = replace(settings, most_states=_STATES_BEFORE_A_CONTEST)
     start, losses, kept = starting_wfa(split, shard, settings, progress), list[float](), 0
     if settings.epochs:
         from torchwfa.learning.finetune import descended  # Lightning is slow to import
@@ -193,27 +200,42 @@ def _view(sample: Trajectories, settings: Settings, progress: Progress) -> View:
 @serial_blas()
 def planned(tuned: Tuned, progress: Progress) -> Fitted:
     """The stages of one process."""
-    (wfa, visits, _), settings, view = tuned.start, tuned.settings, tuned.view
+    start, settings, view = tuned.start, tuned.settings, tuned.view
 
-    def plan() -> Stored:
-        log.info("Planning on %d states", wfa.num_states)
-        alphabet, train, _ = seen_by(settings.model, tuned.split)
-        names, episodes = tuned.split.alphabet.names, int((~train.midway).sum())
-        process = wfa._deployed(names, episodes, missing_rates(alphabet, train))
-        planning = settings.objective, settings.planner, settings.planner_seconds, settings.seed
-        agent = make_agent(process, *planning, visits=visits, regularised=True)
-        agent = concluded(agent, view, sample_of(tuned.data), settings)
+    def contest() -> Stored:
         data = settings.objective.as_judged(sample_of(tuned.data))
-        return (tabulated if tuned.shown else contested)(agent, data, tuned.asked)._to_stored()
+        return (tabulated if tuned.shown else contested)(_plan(start, tuned), data, tuned.asked)._to_stored()
 
     def estimate() -> Stored:
         log.info("Estimating the policy's return")
-        return estimate_of(agent, view, wfa, tuned.data, settings).to_stored()
+        return estimate_of(agent, view, start.wfa, tuned.data, settings).to_stored()
 
-    agent = from_stored(progress.stage("plan", plan))
+    agent = from_stored(progress.stage("plan", contest))
+    if agent._planned is agent and 2 * agent.num_states > settings.most_states == _STATES_BEFORE_A_CONTEST:
+        roomy, choice = replace(settings, most_states=Settings.most_states), agent.choice
+        larger = start_of(
+            progress.stage("regrow", partial(regrown, start, tuned.split, roomy)), tuned.split, roomy
+        )
+        if larger.wfa.num_states > agent.num_states:
+            agent = from_stored(progress.stage("replan", lambda: _plan(larger, tuned)._to_stored()))
+            agent.choice, start = choice, larger
     if settings.estimate and agent._planned is agent:
         agent.estimate = Estimate.from_stored(progress.stage("estimate", estimate))
-    return Fitted(agent, tuned.seconds | progress.seconds)
+    seconds = tuned.seconds | progress.seconds
+    seconds["finetune"] += seconds.pop("regrow", 0.0)
+    seconds["plan"] += seconds.pop("replan", 0.0)
+    return Fitted(agent, seconds)
+
+
+def _plan(start: Start, tuned: Tuned) -> Agent:
+    log.info("Planning on %d states", start.wfa.num_states)
+    settings = tuned.settings
+    alphabet, train, _ = seen_by(settings.model, tuned.split)
+    names, episodes = tuned.split.alphabet.names, int((~train.midway).sum())
+    process = start.wfa._deployed(names, episodes, missing_rates(alphabet, train))
+    planning = settings.objective, settings.planner, settings.planner_seconds, settings.seed
+    agent = make_agent(process, *planning, visits=start.visits, regularised=True)
+    return concluded(agent, tuned.view, sample_of(tuned.data), settings)
 
 
 def _listed(given: Any) -> Sequence[Any]:

@@ -25,6 +25,7 @@ class GrowingModel:
         self._settings, self._generator = settings, settings.generator()
         self._last: Stored | None = None
         self._overspent = self.init_seconds = 0.0
+        self._due = 0  # the steps at which growth is next tried
 
     @torch.no_grad()
     def refit(self, data: Trajectories, *, final: bool, effort: float = 1.0) -> tuple[Model, NDArray, View]:
@@ -49,9 +50,10 @@ class GrowingModel:
             start, transition, termination, weights = self._last["weights"]
             emission = family_of(settings.model)(weights, data._names.readings)
             last = Model(data._names, start, transition, termination, emission)
-            model = search.onward(
-                with_levels(last, self._last["levels"], levels), self._overspent, final=final
-            )
+            last, grow = with_levels(last, self._last["levels"], levels), final or data.num_steps >= self._due
+            model = search.onward(last, self._overspent, final=final, grow=grow)
+            if grow and model.num_states <= last.num_states:  # the doubling trick
+                self._due = 2 * data.num_steps
         weights = [model.start, model.transition, model.termination, model.emission.weights]
         self._last, self._overspent = {"weights": weights, "levels": levels}, search.overspent
         if final and settings.epochs:
@@ -71,6 +73,7 @@ class GrowingModel:
             "last": self._last,
             "overspent": float(self._overspent),
             "init_seconds": self.init_seconds,
+            "due": self._due,
         }
 
     def restore(self, stored: Stored) -> None:
@@ -80,6 +83,7 @@ class GrowingModel:
             _before_version_4(*stored["last"]) if isinstance(stored["last"], list) else stored["last"]
         )
         self._overspent, self.init_seconds = stored["overspent"], stored["init_seconds"]
+        self._due = stored.get("due", 0)
 
 
 def with_levels(model: Model, old: Tensor, new: Tensor) -> Model:

@@ -66,11 +66,17 @@ class Search:
             best = free
         return self.finished(self.validated(self.grown(best, tries=2, share=1)))
 
-    def onward(self, model: Model, overspent: float, *, final: bool) -> Model:
+    @torch.no_grad()
+    def resumed(self, model: Model) -> Model:
+        """From the result of a search on this data that was allowed fewer states."""
+        start = em(self.likelihood, model, 2)
+        return self.finished(self.validated(self.grown(start, tries=2, share=1)))
+
+    def onward(self, model: Model, overspent: float, *, final: bool, grow: bool = True) -> Model:
         """From the result of a search on part of this data, and what that search has `overspent`."""
         self.likelihood.work = overspent
         start = em(self.likelihood, perturbed(self.likelihood, model, 0.002, 0.0, self._generator), 6)
-        best = self.grown(start, tries=1, share=1 / 3, by_turns=False)
+        best = self.grown(start, tries=int(grow), share=1 / 3, by_turns=False)
         return self.finished(best, final=final)
 
     @property

@@ -4,14 +4,14 @@ import dataclasses
 import logging
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchwfa.checks import MAX_CELLS, MAX_LEARNED_STATES, USE_TENSOR_TRAIN, check_cells
+from torchwfa.checks import MAX_CELLS, USE_TENSOR_TRAIN, check_cells
 from torchwfa.data.encoding import count_joint, joined, partly_missing
 from torchwfa.data.names import Names
 from torchwfa.data.shard import WHOLE, Shard
@@ -66,7 +66,7 @@ def seen_by(model: str, split: Split) -> Split:
 
 def search_on(seen: Split, settings: Settings, generator: torch.Generator) -> Search:
     train, held_out = Corpus.of(seen.alphabet, seen.train), Corpus.of(seen.alphabet, seen.held_out)
-    alphabet, k = seen.alphabet, np.arange(1, MAX_LEARNED_STATES + 1)
+    alphabet, k = seen.alphabet, np.arange(1, settings.most_states + 1)
     emissions = len(alphabet.factor_sizes) * alphabet.num_actions * alphabet.num_readings
     most = np.count_nonzero(k * (alphabet.reward_levels.numel() * k + emissions) <= MAX_CELLS // 16)
     return Search(train, held_out, family_of(settings.model), settings.num_states, generator, int(most))
@@ -89,32 +89,37 @@ def visits_of(wfa: StochasticWFA, seen: Split) -> NDArray:
     return np.asarray(sum(sweep.counts.visits.double().numpy() for sweep in sweeps))
 
 
+def _stored(wfa: StochasticWFA, seen: Split, tried: dict[int, float]) -> Stored:
+    return wfa.state_dict() | {"visits": torch.from_numpy(visits_of(wfa, seen)), "tried": tried}
+
+
+def start_of(stored: Stored, split: Split, settings: Settings) -> Start:
+    k, alphabet = len(stored["reward_offsets"]), split.alphabet
+    wfa = blank_wfa(settings.model, alphabet.names, k, alphabet.reward_levels)
+    wfa.load_state_dict({name: own for name, own in stored.items() if name not in ("visits", "tried")})
+    return Start(wfa, stored["visits"].numpy() if "visits" in stored else None, stored.get("tried", {}))
+
+
 def starting_wfa(split: Split, shard: Shard, settings: Settings, progress: Progress) -> Start:
     """After the spectral start and the search."""
     seen = seen_by(settings.model, split)
 
-    def weights_of(stored: Stored) -> Any:
-        k, alphabet = len(stored["reward_offsets"]), split.alphabet
-        wfa = blank_wfa(settings.model, alphabet.names, k, alphabet.reward_levels)
-        wfa.load_state_dict({name: own for name, own in stored.items() if name not in ("visits", "tried")})
-        return wfa
-
     def searched() -> Stored:
-        found, tried = searched_wfa(start, split, settings)
-        return found.state_dict() | {"visits": torch.from_numpy(visits_of(found, seen)), "tried": tried}
+        found, tried = searched_wfa(start.wfa, split, settings)
+        return _stored(found, seen, tried)
 
     def counted() -> Stored:
-        model, visits = refined(weights_of(stored), seen, shard)
-        return as_wfa(model, seen).state_dict() | {"visits": torch.from_numpy(visits)}
+        assert isinstance(start.wfa, StochasticWFA)
+        model, visits = refined(start.wfa, seen, shard)
+        return as_wfa(model, seen).state_dict() | {"visits": torch.from_numpy(visits), "tried": start.tried}
 
-    start = weights_of(progress.stage("init", lambda: initial_wfa(split, settings, shard).state_dict()))
-    if not settings.searches:
-        return Start(start, None, {})
-    stored = progress.stage("search", partial(shard.ranks.led, searched))
-    tried = stored.get("tried", {})  # since format version 5
-    if shard.stored_steps:
-        stored = progress.stage("count", counted)
-    return Start(weights_of(stored), stored["visits"].numpy(), tried)
+    initial = progress.stage("init", lambda: initial_wfa(split, settings, shard).state_dict())
+    start = start_of(initial, split, settings)
+    if settings.searches:
+        start = start_of(progress.stage("search", partial(shard.ranks.led, searched)), split, settings)
+        if shard.stored_steps:
+            start = start_of(progress.stage("count", counted), split, settings)
+    return start
 
 
 def initial_wfa(split: Split, settings: Settings, shard: Shard = WHOLE) -> ProcessWFA:
@@ -147,6 +152,13 @@ def searched_wfa(wfa: ProcessWFA, split: Split, settings: Settings) -> tuple[Sto
     with torch.no_grad():
         search = search_on(seen, settings, settings.generator())
         return as_wfa(search.padded(search.from_scratch(wfa._model())), seen), search.tried
+
+
+def regrown(start: Start, split: Split, settings: Settings) -> Stored:
+    """What `start_of` reads, for a search that goes on with more room."""
+    assert isinstance(start.wfa, StochasticWFA)
+    search = search_on(seen := seen_by(settings.model, split), settings, settings.generator())
+    return _stored(as_wfa(search.resumed(start.wfa._model()), seen), seen, start.tried | search.tried)
 
 
 def as_wfa(model: Model, seen: Split, *, offsets: bool = True) -> StochasticWFA:

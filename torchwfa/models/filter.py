@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -98,27 +97,31 @@ class Filter(ABC):
 
     def update(self, state: NDArray, action: NDArray, readings: NDArray) -> NDArray:
         """The states [batch, k] after actions [batch] and each sensor's reading."""
-
-        def step(before: NDArray, pending: NDArray, rows: NDArray, own: NDArray) -> NDArray:
-            return self.advanced(before[pending[rows]], action[pending[rows]], own)
-
-        typical = np.broadcast_to(self.typical, state.shape)
-        result, pending = typical.copy(), np.arange(len(state))
-        # If the readings are impossible here, trust them over the past; if impossible anywhere, ignore them.
-        for before, seen in ((state, readings), (typical, readings), (state, np.full_like(readings, -1))):
-            if len(pending):
-                moved = self._read(seen[pending], partial(step, before, pending))
-                mass = moved @ self.unit
-                possible = (mass > self.negligible) & np.isfinite(mass)
-                result[pending[possible]] = moved[possible] / mass[possible, None]
-                pending = pending[~possible]
+        result, impossible = self._conditioned(state, action, readings)
+        if len(pending := np.flatnonzero(impossible)):
+            # Trust the readings over the past; or if they are impossible anywhere, ignore them.
+            typical = np.broadcast_to(self.typical, state.shape)
+            for before, seen in (typical, readings), (state, np.full_like(readings, -1)):
+                result[pending], impossible = self._conditioned(
+                    before[pending], action[pending], seen[pending]
+                )
+                if not len(pending := pending[impossible]):
+                    break
+            result[pending] = self.typical
         return result
 
-    def _read(self, readings: NDArray, step: Callable[[NDArray, NDArray], NDArray]) -> NDArray:
+    def _conditioned(self, state: NDArray, action: NDArray, readings: NDArray) -> tuple[NDArray, NDArray]:
+        """The next states [batch, k]; and whether each step is impossible [batch], which leaves nonsense."""
+        moved = self._read(readings, lambda rows, own: self.advanced(state[rows], action[rows], own))
+        mass = moved @ self.unit
+        possible = (mass > self.negligible) & (mass < np.inf)
+        return moved / np.where(possible, mass, 1)[:, None], ~possible
+
+    def _read(self, readings: NDArray, step: Callable[[NDArray | slice, NDArray], NDArray]) -> NDArray:
         """step(rows, the model's readings), summed over the observations that each row's sensors allow."""
-        rows = np.arange(len(readings))
         if self.num_factors == readings.shape[1]:
-            return step(rows, readings)
+            return step(slice(None), readings)
+        rows = np.arange(len(readings))
         blind, whole = readings.max(axis=1) < 0, np.zeros(len(rows), dtype=np.int64)
         for column, size in zip(readings.T, self.names.sizes, strict=True):
             copies = np.where((column < 0) & ~blind, size, 1)[rows]

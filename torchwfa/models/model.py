@@ -35,6 +35,7 @@ from torchwfa.models.operators import OPENING as OPENING
 from torchwfa.models.operators import Operators
 
 _LEAST_LOG_LIKELIHOOD = -200.0
+_FEW_WEIGHTS = 2**15  # to copy these is quicker than to sort a batch by its actions
 
 
 class SignedError(ValueError):
@@ -211,13 +212,28 @@ class Model(Filter):
         return np.where((readings < 0).all(axis=1, keepdims=True), self.beta, state)
 
     def advanced(self, state: NDArray, action: NDArray, readings: NDArray) -> NDArray:
+        if self.num_factors == 1:
+            return np.asarray(self.moved(state, action) * self._lone_likelihoods[action, readings[:, 0]])
         return self.moved(state, action) * _lifted(self.log_likelihoods(action, readings))
+
+    @cached_property
+    def _lone_likelihoods(self) -> NDArray:
+        """[actions + 1, N + 1, k], of a lone factor's readings. The last is a missing one."""
+        action, reading = np.indices((len(self.context), self.factor_sizes[0] + 1))
+        reading[:, -1] = -1
+        return _lifted(self.log_likelihoods(action.ravel(), reading.reshape(-1, 1))).reshape(
+            *action.shape, -1
+        )
 
     def moved(self, weights: NDArray, action: NDArray) -> NDArray:
         """Weights on the states [n, k], after actions [n]. `OPENING` leaves them as they are."""
+        if weights.size * self.num_states <= _FEW_WEIGHTS:
+            moved = (weights[:, None] @ self.transitions[action])[:, 0]
+            return np.where((action == OPENING)[:, None], weights, moved)
         moved = weights.copy()
-        for taken in np.unique(action[action != OPENING]):
-            moved[action == taken] = weights[action == taken] @ self.transitions[taken]
+        for taken in np.flatnonzero(np.bincount(action[action != OPENING])):
+            rows = np.flatnonzero(action == taken)
+            moved[rows] = weights.take(rows, axis=0) @ self.transitions[taken]
         return moved
 
     def log_likelihoods(self, action: NDArray, readings: NDArray) -> NDArray:

@@ -34,7 +34,7 @@ from torchwfa.policies.prognosis import Prognosis
 from torchwfa.policies.senses import Senses
 from torchwfa.policies.tensors import checked_indices
 
-_SCORES_AT_ONCE = 2**18
+_SCORES_AT_ONCE, _FEWEST_AT_ONCE = 2**16, 128  # with fewer beliefs, a product waits on memory
 
 
 class Bounds(NamedTuple):
@@ -387,17 +387,25 @@ class Agent(Senses):
     def _best_allowed(self, belief: Tensor, allowed: NDArray | None, time: int = 0) -> tuple[Tensor, Tensor]:
         """The same for beliefs [batch, k], among the vectors whose actions are allowed [batch, actions]."""
         own = slice(*self._firsts[time : time + 2])
-        vectors, actions = self._vectors[own], self._vector_actions[own].numpy()
-        best, size = np.empty(len(belief), dtype=np.int64), max(1, _SCORES_AT_ONCE // len(vectors))
-        for rows in (slice(first, first + size) for first in range(0, len(belief), size)):
-            scores = (belief[rows] @ vectors.T).numpy()  # numpy's argmax is four times as fast
+        vectors, actions, beliefs = (
+            self._vectors.numpy()[own],
+            self._vector_actions.numpy()[own],
+            belief.numpy(),
+        )
+        best, size = (
+            np.empty(len(beliefs), dtype=np.int64),
+            max(_FEWEST_AT_ONCE, _SCORES_AT_ONCE // len(vectors)),
+        )
+        for rows in (slice(first, first + size) for first in range(0, len(beliefs), size)):
+            scores = beliefs[rows] @ vectors.T
             best[rows] = scores.argmax(axis=1)
             if allowed is not None:
                 again = np.flatnonzero(~allowed[rows][np.arange(len(scores)), actions[best[rows]]])
                 best[rows][again] = np.where(allowed[rows][again][:, actions], scores[again], -np.inf).argmax(
                     axis=1
                 )
-        return (belief * vectors[best]).sum(dim=1), torch.from_numpy(best + own.start)
+        value = np.einsum("bs,bs->b", beliefs, vectors[best])
+        return torch.from_numpy(value), torch.from_numpy(best + own.start)
 
     def _check_state(self, state: Tensor) -> None:
         if not isinstance(state, Tensor) or state.shape[1:] != (self._width,) or state.dtype != torch.float64:

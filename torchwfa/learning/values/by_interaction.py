@@ -31,6 +31,7 @@ from torchwfa.policies.value_agent import ValueAgent
 log = logging.getLogger(__name__)
 
 _CLEAR = 2.0  # standard errors
+_ROUNDING = 1e-9  # relative, as in math.isclose
 
 
 class Contest:
@@ -42,23 +43,23 @@ class Contest:
     def __init__(self, settings: Settings) -> None:
         if settings.wanted == BEHAVIOUR:
             raise ValueError("candidate=behaviour is for a log; in a simulator there is no behaviour to copy")
-        self._settings = settings
+        self._settings, self._asked = settings, settings.wanted != "auto"
+        self.choice = Choice(settings.wanted, ASKED, {}) if self._asked else Choice(MODEL, SOUND, {})
         self._critic: AutomatonCritic | None = None
-        self._asked = None if settings.wanted == "auto" else settings.wanted
-        self.choice = Choice(self._asked or MODEL, ASKED if self._asked else SOUND, {})
         self._losses = dict.fromkeys((MODEL, VALUE, MEMORYLESS), 0)  # in a row
         self._due = dict.fromkeys(self._losses, 0)  # the round in which each next plays
+        self._contested = False  # whether two candidates have yet been measured in one round
 
     def screen(self, data: Trajectories) -> None:
         """Before each round's model."""
-        if self._asked is None and self.choice.reason in (SOUND, SHOWN):
+        if not (self._asked or self._contested):
             shown = shows_the_state(data, self._settings)
             self.choice = Choice(MEMORYLESS, SHOWN, {}) if shown else Choice(MODEL, SOUND, {})
 
     @property
-    def settled(self) -> bool:
-        """Whether a critic has won without a contest, so that a small model will do beside it."""
-        return self.choice.winner != MODEL and self.choice.reason in (ASKED, SHOWN)
+    def _settled(self) -> bool:
+        """Whether a critic has won without a contest."""
+        return self.choice.winner != MODEL and not self._contested
 
     @property
     def effort(self) -> float:
@@ -66,22 +67,21 @@ class Contest:
         return 0.25 ** self._losses[MODEL]
 
     def plays(self, name: str, number: int) -> bool:
-        return number >= self._due[name] and not self.settled
+        return number >= self._due[name] and not self._settled
 
     def candidates(
         self, planned: Agent, data: Trajectories, number: int, *, fresh: bool, final: bool
     ) -> dict[str, Agent]:
         """The leader is first. fresh: whether the planned agent is from this round's data."""
-        leader, names = self.choice.winner, [self.choice.winner]
-        if self.choice.reason not in (ASKED, SHOWN):
-            # The last round has few steps to measure by, and a stale model has other bins than a table would.
-            rivals = [MODEL] * fresh + [VALUE] + [MEMORYLESS] * (fresh and not final)
-            rivals = [
-                name for name in rivals if name != leader and (name == MODEL or self.plays(name, number))
-            ]
-            if rivals and (leader != MODEL or model_falls_short(planned, data, self._settings, 0.0)):
-                names += rivals
-        made = {name: planned if name == MODEL else self._made(name, planned, data, number) for name in names}
+        # The last round has few steps to measure by, and a stale model has other bins than a table would.
+        names = [MODEL] * fresh + [VALUE] + [MEMORYLESS] * (fresh and not final)
+        leader = self.choice.winner
+        rivals = [name for name in names if name != leader and not self._asked and self.plays(name, number)]
+        if rivals and leader == MODEL:
+            tried = self._critic is not None
+            if not model_falls_short(planned, data, self._settings, 0.0, tried=tried):
+                rivals, self._due = [], self._due | dict.fromkeys(rivals, 2 * number)
+        made = {name: self._made(name, planned, data, number) for name in (leader, *rivals)}
         return {name: agent for name, agent in made.items() if agent is not None} or {MODEL: planned}
 
     def explorer(self, leader: Agent, data: Trajectories) -> Agent:
@@ -97,9 +97,10 @@ class Contest:
         """measured: what each of the round's candidates earned."""
         leader = next(iter(measured))
         if leader != self.choice.winner:
-            self.choice = Choice(leader, DIVERGED, {VALUE: None})
+            self.choice, self._contested = Choice(leader, DIVERGED, {VALUE: None}), True
         if len(measured) == 1:
             return
+        self._contested = True
         ahead = [name for name, own in measured.items() if lead(own, measured[leader]) > _CLEAR]
         winner = max(ahead, key=lambda name: measured[name].mean or 0, default=leader)
         for name, own in measured.items():
@@ -123,29 +124,25 @@ class Contest:
             "critic": critic,
             "losses": self._losses,
             "due": self._due,
+            "contested": self._contested,
         }
 
     def restore(self, stored: Stored) -> None:
-        self.choice, self._losses, self._due = (
-            Choice._from_stored(stored["choice"]),
-            stored["losses"],
-            stored["due"],
-        )
+        self.choice, self._contested = Choice._from_stored(stored["choice"]), stored["contested"]
+        self._losses, self._due = stored["losses"], stored["due"]
         if own := stored["critic"]:
             self._critic = AutomatonCritic.from_stored(own)
 
     def _made(self, name: str, planned: Agent, data: Trajectories, number: int) -> Agent | None:
+        if name == MODEL:
+            return planned
         settings, gamma = self._settings, self._settings.objective.patience
         features = Features.fit(data) if self._critic is None or name == MEMORYLESS else self._critic.features
         moments = moments_of(data, features, settings)
         if name == MEMORYLESS:
             return ValueAgent(planned, table_of(moments, gamma))
 
-        from torchwfa.learning.values.training import (
-            BY_INTERACTION,
-            Diverged,
-            trained,
-        )  # Lightning is slow to import
+        from torchwfa.learning.values import training  # Lightning is slow to import
 
         start = ValueAutomaton.starting(
             moments, features, gamma, settings.seed, spectral=settings.init != "random"
@@ -155,20 +152,21 @@ class Contest:
         if self._critic is not None and start.cell.k < 1.5 * len(self._critic.weights["cell.A"]):
             start = ValueAutomaton.of(self._critic)
         try:
-            self._critic = trained(start, moments, gamma, BY_INTERACTION, settings.seed + number)
-        except Diverged:
-            warnings.warn(DIVERGED, stacklevel=1)
-            self._critic, self.choice = (
-                None,
-                self.choice._replace(returns=self.choice.returns | {VALUE: None}),
+            self._critic = training.trained(
+                start, moments, gamma, training.BY_INTERACTION, settings.seed + number
             )
+        except training.Diverged:
+            warnings.warn(DIVERGED, stacklevel=1)
+            self._critic = None
+            self.choice = self.choice._replace(returns=self.choice.returns | {VALUE: None})
             return None
         return ValueAgent(planned, self._critic)
 
 
-def lead(first: Round, second: Round) -> float:
-    """In standard errors; 0 if either was not measured."""
+def lead(first: Round, second: Round, scale: float = 0.0) -> float:
+    """In standard errors; 0 if either was not measured. scale: that of the returns, if these two lack it."""
     if first.mean is None or first.stderr is None or second.mean is None or second.stderr is None:
         return 0.0
-    rounding = 1e-9 * max(abs(first.mean), abs(second.mean))
+    # Returns that never vary have no standard error, but still differ in how they were rounded.
+    rounding = _ROUNDING * max(abs(first.mean), abs(second.mean), scale)
     return (first.mean - second.mean) / (math.hypot(first.stderr, second.stderr) + rounding or 1)

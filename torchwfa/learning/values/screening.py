@@ -39,17 +39,18 @@ class Replay(NamedTuple):
     value: NDArray
 
 
-def replayed(agent: Agent, data: Trajectories, moments: Moments) -> Replay:
+def replayed(agent: Agent, data: Trajectories, moments: Moments, *, acting: bool = True) -> Replay:
+    """Unless `acting`, every action is −1."""
     count = len(moments.first)
-    replay = Replay(np.empty((count, agent.num_states), np.float32), np.empty(count, int), np.empty(count))
+    replay = Replay(np.empty((count, agent.num_states), np.float32), np.full(count, -1), np.empty(count))
     for _, rows, state in watched(agent, agent._names, Histories.of(data, agent._names)):
-        mask = (
-            None
-            if data.allowed is None
-            else torch.from_numpy(agent._within_rules(state, moments.allowed[rows]))
+        replay.belief[rows], replay.value[rows] = (
+            state.numpy()[:, : agent.num_states],
+            agent.value(state).numpy(),
         )
-        replay.belief[rows] = state[:, : agent.num_states].numpy()
-        replay.action[rows], replay.value[rows] = agent.act(state, mask).numpy(), agent.value(state).numpy()
+        if acting:
+            mask = None if data.allowed is None else agent._within_rules(state, moments.allowed[rows])
+            replay.action[rows] = agent.act(state, None if mask is None else torch.from_numpy(mask)).numpy()
     return replay
 
 
@@ -84,17 +85,19 @@ def moments_of(data: Trajectories, features: Features, settings: Settings) -> Mo
     return moments._replace(allowed=np.where(both.any(axis=1, keepdims=True), both, free))
 
 
-def model_falls_short(planned: Agent, data: Trajectories, settings: Settings, least: float) -> bool:
+def model_falls_short(
+    planned: Agent, data: Trajectories, settings: Settings, least: float, *, tried: bool = False
+) -> bool:
     """Under a sound model, any value that is linear in the belief has residuals that nothing predicts.
 
-    least: the share of their variance that counts.
+    least: the share of their variance that counts. tried: whether a value automaton has had its chance.
     """
     if (screened := _screened(data, settings)) is None:
         return False
-    if planned.num_states >= _MANY_STATES:
+    if planned.num_states >= _MANY_STATES and not tried:
         return True
     sample, moments, features = screened
-    belief, _, value = replayed(planned, sample, moments)
+    belief, _, value = replayed(planned, sample, moments, acting=False)
     basis = whitened(belief, _MOST_COMPONENTS).astype(float)
     outcomes = _outcomes(moments, basis @ (basis.T @ value) / len(basis), settings)
     residuals = outcomes.copy()
