@@ -11,6 +11,7 @@ from torchwfa import Trajectories, read_log
 from torchwfa.data.encoding import distinct_rows, encode, joined
 from torchwfa.data.rewards import RewardLevels
 from torchwfa.data.selection import concatenated, selected
+from torchwfa.data.series import discounted_sums
 
 
 @pytest.mark.parametrize(
@@ -165,3 +166,11 @@ def test_every_mark_of_a_missing_reading(seen):
 def test_codes_taken_for_indices_are_pointed_out():
     with pytest.warns(UserWarning, match="only 2 of the 90,003 observations occur"):
         Trajectories([0, 0], [10001, 90002], [0, 0])
+
+
+@pytest.mark.parametrize("discount", [0, 0.9, 1])
+def test_discounted_sums_against_their_definition(discount):
+    values, stop = np.random.default_rng(0).normal(size=(37, 2)), np.repeat([5, 6, 37], [5, 1, 31])
+    for stops, ends in (None, np.full(37, 37)), (stop, stop):
+        exact = [discount ** np.arange(end - t) @ values[t:end] for t, end in enumerate(ends)]
+        assert discounted_sums(values, discount, stops) == pytest.approx(np.array(exact))

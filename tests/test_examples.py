@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-# The worked examples have tests of their own.
+# The worked examples, and the runners, have tests of their own.
 EXAMPLES = [
     path
     for path in sorted(Path(__file__).parents[1].glob("examples/*.py"))
-    if path.stem not in ("pumps", "bearings")
+    if path.stem not in ("pumps", "bearings", "runners")
 ]
 
 # The range of the number that follows each label. An example that is not listed must assert for itself.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +16,13 @@ from torchwfa import export
 from torchwfa.planning.graphs.rollouts import Rollouts
 from torchwfa.report import exports
 
-MANUAL = (Path(__file__).parents[1] / "docs" / "exports.md").read_text("utf-8")
+RUNNERS = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "runners.py"))
 NASTY = ["<script>", 'a"b', "=1+1", "a b", "a_b", "start", "#: *", "größe\n", "7"]
 
 
 def runner(name, file=None):
-    """The manual's own lines for running this file."""
-    space = {}
-    for block in re.findall(r"```py\n(.*?)```", MANUAL, flags=re.DOTALL):
-        exec(block, space)
-    return lambda folder: space[name[0].upper() + name[1:]](
+    """The examples' own lines for running this file."""
+    return lambda folder: RUNNERS[name[0].upper() + name[1:]](
         json.loads((folder / f"{file or name}.json").read_text())
     )
 
@@ -200,8 +198,6 @@ def test_refusals(tiger_data, tiger_agent, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_manuals_lines_take_nan_as_missing():
-    space = {}
-    exec(re.findall(r"```py\n(.*?)```", MANUAL, flags=re.DOTALL)[0], space)
+def test_the_runners_take_nan_as_missing():
     sensors = [{"readings": ["low", "high"], "edges": [1.5]}]
-    assert [space["column"](sensors, [own]) for own in (1, 2, None, np.nan)] == [0, 1, 2, 2]
+    assert [RUNNERS["column"](sensors, [own]) for own in (1, 2, None, np.nan)] == [0, 1, 2, 2]

@@ -120,7 +120,7 @@ def test_other_trajectories_are_refused(data):
 def test_weights_that_em_has_settled_are_not_traded_for_noise(data):
     module = FineTuner.from_data(data)
     before = module.wfa.B.detach()
-    losses, kept = finetune(module, data, Settings())
+    losses, kept = finetune(module, data, Settings(max_epochs=20))
     assert min(losses) < losses[kept] == losses[0]
     assert module.wfa.B.equal(before)
 

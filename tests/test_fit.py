@@ -1,5 +1,7 @@
 """The whole pipeline, judged by what its policy earns."""
 
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -191,3 +193,22 @@ def test_an_action_that_is_logged_only_once_can_be_judged():
     estimate = torchwfa.fit(rare, max_epochs=0).estimate
     assert estimate.low < estimate.high
     assert sum(row[3] for row in estimate.coverage.visits) == pytest.approx(1)
+
+
+def test_a_model_that_wins_the_contest_gets_the_states_that_it_was_denied(monkeypatch, caplog):
+    data = torchwfa.sample(torchwfa.gridworld("rooms"), 30_000)
+    monkeypatch.setattr("torchwfa.learning.pipeline._STATES_BEFORE_A_CONTEST", 8)
+    monkeypatch.setattr("torchwfa.learning.values.from_a_log.model_falls_short", lambda *_: False)
+    with caplog.at_level("INFO"):
+        agent = torchwfa.fit(data)
+    first, second = (record.args[0] for record in caplog.records if record.msg.startswith("Planning on"))
+    assert first < second == agent.num_states
+    assert agent.choice.winner == "model"
+    assert len(agent.estimate.coverage.visits) == agent.num_states
+
+
+def test_lightning_is_not_imported_where_it_would_not_run():
+    code = "import sys, torchwfa as t; t.fit(t.sample(t.tiger(), 1000)); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "torchwfa.learning.judge" in loaded.split()
+    assert not {"pytorch_lightning", "pandas", "scipy.stats", "scipy.signal"} & set(loaded.split())

@@ -1,4 +1,5 @@
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 from torch.testing import assert_close
 
-from torchwfa.kernels import Gains, buffers, fused, jit, reference
+from torchwfa.cli import ahead
+from torchwfa.kernels import Gains, beliefs, buffers, code_cache, fused, jit, reference
+from torchwfa.kernels.lottery import Lottery
 from torchwfa.kernels.native import launch, machine, product
 from torchwfa.kernels.native.schedules import Queues
 from torchwfa.kernels.sparse import advance
@@ -164,6 +167,41 @@ def test_a_damaged_file_of_numbas_is_compiled_and_kept_again(damage, tmp_path, m
     for hits in (0, 1):
         fresh = jit.kernel()(doubled)
         assert (fresh(3), len(fresh.stats.cache_hits)) == (6, hits)
+
+
+def test_writers_that_fill_one_cache_at_once_never_read_half_a_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    versions = [bytes([n]) * 2**18 for n in range(4)]
+
+    def write_and_read(code):
+        return {code_cache.write("key", code) or code_cache.read("key") for _ in range(10)}
+
+    with ThreadPoolExecutor(len(versions)) as pool:
+        assert set().union(*pool.map(write_and_read, versions)) <= set(versions)
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "file"))
+    assert jit.kernel()(doubled)(4) == 8
+    assert not ahead._first_to_ask()
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    assert [ahead._first_to_ask(), ahead._first_to_ask()] == [True, False]
+
+
+@pytest.mark.parametrize("width", [1, 2, 7, 16])
+def test_a_lottery_inverts_each_rows_distribution(width):
+    table = np.random.default_rng(0).random((5, width)) * (np.arange(width) % 3 != 1)
+    rows = np.arange(1000) % 5
+    luck = np.random.default_rng(1).random(1000) * table.sum(axis=1)[rows]
+    drawn = Lottery(table).draw(np.random.default_rng(1), rows)
+    assert drawn.tolist() == (table.cumsum(axis=1)[rows] <= luck[:, None]).sum(axis=1).tolist()
+
+
+def test_the_nearest_centre_is_the_one_with_the_largest_product():
+    points, centres = (np.random.default_rng(0).random(shape, np.float32) for shape in ((500, 6), (6, 64)))
+    beliefs.nearest(points, centres, found := np.empty(500, int))
+    assert found.tolist() == (points @ centres).argmax(axis=1).tolist()
 
 
 def test_a_large_block_is_reused_only_once_no_view_holds_it():

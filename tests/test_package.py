@@ -11,9 +11,9 @@ ROOT = Path(__file__).parents[1]
 RELEASED = ROOT.parent / "shared" / "released" / "check.py"
 # Each may import only from those before it.
 LAYERS = [
-    "checks", "deadline", "threads", "storage", "ranks", "kernels", "functional", "automata", "algebra",
-    "data", "models", "spectral", "policies", "envs", "planning", "evaluation", "formats", "learning",
-    "service", "report", "cli",
+    "checks", "deadline", "bars", "threads", "storage", "ranks", "kernels", "functional", "automata",
+    "algebra", "data", "models", "spectral", "policies", "envs", "planning", "evaluation", "formats",
+    "learning", "service", "report", "cli",
 ]  # fmt: skip
 
 

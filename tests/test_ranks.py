@@ -16,6 +16,7 @@ from toys import tiger_frame, write_parts
 import torchwfa
 from torchwfa.cli import launch
 from torchwfa.formats.streaming import shared_stream
+from torchwfa.learning import halves
 from torchwfa.learning.pipeline import fine_tuned, planned
 from torchwfa.learning.progress import Progress
 from torchwfa.learning.settings import Settings
@@ -42,6 +43,9 @@ def shared_work(ranks, folder):
         ]:
             tuned = fine_tuned(data, settings, Progress(None, ranks))
             found[name] = factored.call_args and factored.call_args.args[0], tuned
+        with mock.patch("torchwfa.learning.judge.refitted", side_effect=halves.refitted) as refitted:
+            found["estimate"] = planned(found["stream"][1], Progress(None, ranks)).agent.estimate
+        found["halves"] = ranks.gathered(lambda: refitted.call_count)
         with pytest.raises(SharedError if ranks.size > 1 else ValueError, match="the last rank's"):
             ranks.gathered(lambda: ranks.rank < ranks.size - 1 or int("the last rank's"))
     return found
@@ -58,6 +62,9 @@ def test_two_ranks_get_the_sketch_and_the_return_of_one(tmp_path):
     for name in ("signed", "stream", "memory"):
         torch.testing.assert_close(two[name][0], one[name][0], rtol=1e-12, atol=1e-9)
     torch.testing.assert_close(*(own["signed"][1].start.wfa.B for own in (two, one)), rtol=0, atol=1e-4)
+    assert (one["halves"], two["halves"]) == ([10], [5, 5])
+    assert two["estimate"].low <= one["estimate"].value <= two["estimate"].high
+    assert two["estimate"].established
     for name in ("stream", "memory"):
         assert two[name][1].losses == pytest.approx(one[name][1].losses, abs=0.01)
         assert torchwfa.evaluate(planned(two[name][1], Progress()).agent, torchwfa.tiger()).mean > 19

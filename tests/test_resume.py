@@ -102,7 +102,7 @@ def test_a_full_disk_leaves_the_earlier_run_whole(command, monkeypatch):
     before = {name: Path("run", name).read_bytes() for name in ("agent.pt", "metrics.json", "run.json")}
     full = OSError(errno.ENOSPC, "No space left on device")
     monkeypatch.setattr(
-        "os.fsync", mock.Mock(side_effect=itertools.chain([None] * 5, itertools.repeat(full)))
+        "os.fsync", mock.Mock(side_effect=itertools.chain([None] * 4, itertools.repeat(full)))
     )
     with pytest.raises(SystemExit, match=r"cannot write .*agent.pt.*No space"):
         command(*QUICK, "experiment=uqf", "seed=1", "hydra.run.dir=run")

@@ -249,7 +249,7 @@ def test_a_fleets_mask_bars_a_renewal_only_if_it_knows_of_one(agent, cell, actio
 def test_a_codebook_beside_words_is_judged_again_with_a_renewal_a_rule_and_masks():
     from test_gauges import pumps, quick_fit, read
 
-    log = pumps(40).assign(terminated=lambda own: own.index % 30 == 29)
+    log = pumps(80).assign(terminated=lambda own: own.index % 30 == 29)
     data = read(log.assign(Free=log.action.where(log.index % 3 == 0)), allowed="Free")
     agent = quick_fit(data, model="codebook", rules="only ease if lamp == red", estimate=True)
     renewing = torchwfa.replan(agent, data, renewal={"swap": -100})

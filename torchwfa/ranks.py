@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import distributed
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 class SharedError(ValueError):
@@ -16,7 +17,7 @@ class SharedError(ValueError):
 
 
 class Ranks(NamedTuple):
-    """Every rank must call the same of `gathered`, `led` and `summed`, in the same order."""
+    """Every rank must call the same of `gathered`, `shared`, `led` and `summed`, in the same order."""
 
     rank: int = 0
     size: int = 1
@@ -36,6 +37,11 @@ class Ranks(NamedTuple):
         outcomes: list[Any] = [None] * self.size
         distributed.all_gather_object(outcomes, _outcome(make))
         return list(map(_result, outcomes))
+
+    def shared(self, make: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
+        """What `make` gives for each item, where every rank gives it only its own."""
+        parts = self.gathered(lambda: make(self.own(items)))
+        return [parts[n % self.size][n // self.size] for n in range(len(items))]
 
     def led(self, make: Callable[[], T]) -> T:
         """What the first rank makes. Machines round differently, so one must decide for all."""

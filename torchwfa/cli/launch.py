@@ -78,7 +78,7 @@ def _followers(ranks: Ranks) -> Iterator[str]:
     own = max(1, threads // ranks.size)
     with tempfile.TemporaryDirectory() as folder, _on_the_loopback():
         meeting = str(Path(folder, "meeting"))
-        variables = inherited() | {"OMP_NUM_THREADS": str(own)}
+        variables = inherited() | {"OMP_NUM_THREADS": str(own), "TQDM_DISABLE": "1"}
         others = [
             subprocess.Popen(
                 [sys.executable, "-m", __name__, str(rank), str(ranks.size), meeting],

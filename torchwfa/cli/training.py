@@ -10,6 +10,7 @@ import torch
 
 import torchwfa
 from torchwfa.cli import configuration, launch, schema
+from torchwfa.cli.ahead import compiling_ahead
 from torchwfa.cli.configuration import whole
 from torchwfa.cli.outputs import hand_over, noting_warnings, write_metrics
 from torchwfa.cli.record import digest_of
@@ -40,7 +41,7 @@ log = logging.getLogger(__name__)
 def run(config: Config, folder: Path, suffix: str) -> Metrics:
     """suffix: what sets this run apart, for its title."""
     began, source = time.perf_counter(), getattr(config.env, "path", None) or getattr(config.env, "id", None)
-    with noting_warnings() as noted, timing_start_up() as start_up:
+    with noting_warnings() as noted, timing_start_up() as start_up, compiling_ahead():
         env = configuration.environment_of(config.env)
         settings = configuration.settings_of(config, env)
         if env is not None:
@@ -63,7 +64,9 @@ def run(config: Config, folder: Path, suffix: str) -> Metrics:
             hand_over(result, folder, export=config.export, report=config.report)
         except KeyboardInterrupt:
             if config.env.name != "log":
-                torchwfa.write_log(sample, folder / "log.csv")
+                from torchwfa.formats.log import write_log  # pandas is slow to import
+
+                write_log(sample, folder / "log.csv")
             raise KeyboardInterrupt(f"interrupted. The agent and its steps are kept in {folder}") from None
         finally:
             metrics |= {"total_seconds": time.perf_counter() - began, "startup_seconds": start_up.seconds}
@@ -95,7 +98,7 @@ def _at_once(
         log.info("Learning from %s in %s%s", steps, episodes, f", on {ranks.size} ranks" * (ranks.size > 1))
         Progress(folder).check_same("data", digest_of(data))
         tuned = fine_tuned(data, watched, Progress(folder, ranks))
-    fitted = planned(tuned, Progress(folder))
+        fitted = planned(tuned, Progress(folder, ranks))
     curves = tuned.losses, tuned.kept, tuned.start.tried
     return Run(fitted.agent, title, {"seconds": fitted.seconds}, tuned.split, *curves), data
 
@@ -104,7 +107,8 @@ def _follow(config: Config, settings: Settings, folder: Path, ranks: Ranks) -> N
     """What the other ranks do, in step with `_at_once`."""
     with warnings.catch_warnings(action="ignore"):  # the first rank gives them
         watched = with_watchers(settings, config.trainer, folder)
-        fine_tuned(_data(config, None, ranks), watched, Progress(folder, ranks))
+        tuned = fine_tuned(_data(config, None, ranks), watched, Progress(folder, ranks))
+        planned(tuned, Progress(folder, ranks))
 
 
 def _data(config: Config, env: Environment | None, ranks: Ranks) -> Data:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torchwfa.bars import advance
 from torchwfa.checks import MAX_STEPS, check_cells, check_count
 from torchwfa.data.gauges import RangeWarning
 from torchwfa.data.names import Names
@@ -151,7 +152,8 @@ class Recorder:
                 for moment in rollout(self._env, policy, episodes=count, horizon=horizon, rng=self._rng):
                     probabilities.append(probability_of(moment.action))
                     moments.append(moment._replace(state=None))
-                    left -= int(moment.weight.sum())
+                    left -= (taken := int(moment.weight.sum()))
+                    advance(taken, "steps")
                     late = not seconds_left() and len(moments) * count >= _FEWEST_STEPS
                     if np.count_nonzero(moment.next_weight) > left or late:
                         break

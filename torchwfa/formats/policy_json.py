@@ -5,11 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchwfa.checks import check_cells
 from torchwfa.data.gauges import Range
 from torchwfa.data.names import PLAIN, Names
+from torchwfa.models.model import OPENING
 from torchwfa.planning.graphs.columns import Columns, Factor
 from torchwfa.planning.graphs.rollouts import Rollouts
 from torchwfa.planning.graphs.table import Graph
@@ -36,7 +38,9 @@ def reflex_json(agent: Agent) -> str:
     """The controller of a memoryless policy on one sensor: a node for each action."""
     readings = torch.tensor([*range(agent._names.sizes[0]), -1])
     state = agent.reset(len(readings), readings)
-    following, value = agent.act(state).tolist(), float(agent.value(state)[-1])
+    model, following = agent._model, agent.act(state).tolist()
+    unread, chances = model.missing[0, OPENING], model.opened(readings[:-1, None].numpy()).sum(axis=1)
+    value = float(np.append((1 - unread) * chances / chances.sum(), unread) @ agent.value(state).numpy())
     nodes = [{"action": action, "next": following} for action in range(len(agent.actions))]
     body = {"model_return": {"controller": value, "agent": value}, "start": following, "nodes": nodes}
     return _dumped(_headed("controller", agent._names, body))

@@ -84,18 +84,22 @@ class _Cache(NullCache):
         code_cache.write(self._key(signature, compiled.codegen), dumps(compiled._reduce()))
 
     def _key(self, signature: Any, codegen: Any) -> str:
-        tools = sys.version_info[:2], numba.__version__, llvmlite.__version__, codegen.magic_tuple()
         function = self._function
         sizes = [cell.cell_contents for cell in function.__closure__ or () if type(cell.cell_contents) is int]
-        return repr((function.__qualname__, sizes, signature, _source_of(function.__module__), tools))
+        return repr(
+            (function.__qualname__, sizes, signature, version_of(function.__module__), codegen.magic_tuple())
+        )
 
 
 @functools.cache
-def _source_of(name: str) -> str:
+def version_of(name: str) -> str:
     """A digest of all that a module's kernels can hold: its source, its numbers, and others' helpers."""
     module = sys.modules[name]
     members = vars(module).values()
     others = {own.py_func.__module__ for own in members if isinstance(own, _Helper)} - {name}
     sources = [Path(str(own)).read_bytes() for own in (module.__file__, simd.__file__, __file__)]
     numbers = [own for own in members if isinstance(own, Real)]
-    return hashlib.sha256(repr((sources, numbers, [*map(_source_of, sorted(others))])).encode()).hexdigest()
+    tools = sys.version_info[:2], numba.__version__, llvmlite.__version__
+    return hashlib.sha256(
+        repr((tools, sources, numbers, [*map(version_of, sorted(others))])).encode()
+    ).hexdigest()

@@ -1,11 +1,12 @@
 """From a plan to the agent that users get, and its estimate."""
 
+from torchwfa.bars import bar
 from torchwfa.data.fingerprint import fingerprint
 from torchwfa.data.stream import Data, mapped, sample_of
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.evaluation.off_policy.verdict import verdict
 from torchwfa.learning.estimation import estimate_in
-from torchwfa.learning.judge import Judge
+from torchwfa.learning.judge import MODELS, Judge
 from torchwfa.learning.landmarks import prognosis_of
 from torchwfa.learning.monitoring import monitor_of
 from torchwfa.learning.renewal import estimate_on_lives
@@ -16,6 +17,7 @@ from torchwfa.models.process import ProcessWFA
 from torchwfa.models.stochastic import StochasticWFA
 from torchwfa.policies.agent import Agent
 from torchwfa.policies.estimate import Estimate
+from torchwfa.ranks import ALONE, Ranks
 
 
 def concluded(planned: Agent, view: View, data: Trajectories, settings: Settings) -> Agent:
@@ -28,14 +30,26 @@ def concluded(planned: Agent, view: View, data: Trajectories, settings: Settings
     return agent
 
 
-def estimate_of(agent: Agent, view: View, wfa: ProcessWFA, data: Data, settings: Settings) -> Estimate:
-    """wfa: the agent's automaton."""
-    data, start = mapped(data, settings.objective.as_judged), wfa if isinstance(wfa, StochasticWFA) else None
+@bar("Estimating", MODELS, "models")
+def estimate_of(
+    agent: Agent, view: View, wfa: ProcessWFA, logged: Data, settings: Settings, ranks: Ranks = ALONE
+) -> Estimate:
+    """wfa: the agent's automaton. Every rank calls it."""
+    data, start = (
+        mapped(logged, settings.objective.as_judged),
+        wfa if isinstance(wfa, StochasticWFA) else None,
+    )
+    sample, planned = sample_of(data), agent._on_symbols
     if settings.renewal:
-        return estimate_on_lives([agent], [True], sample_of(data), settings, (view, start))
-    if sample_of(data).allowed is not None:  # the agent's own model cannot draw the masks
-        return estimate_in(sample_of(data), data, [agent], [True], settings)
-    judge, planned = Judge(view(sample_of(data)), data, settings, start), agent._on_symbols
-    return verdict(
-        judge.log, judge.judged(planned, planned._names, None, cross_fit=True), None, data.num_steps
+        return ranks.led(lambda: estimate_on_lives([agent], [True], sample, settings, (view, start)))
+    if sample.allowed is not None:  # the agent's own model cannot draw the masks
+        return ranks.led(lambda: estimate_in(sample, data, [agent], [True], settings))
+    if start is None and ranks.size > 1:  # it searches for states, on which the ranks might not agree
+        return ranks.led(lambda: estimate_of(agent, view, wfa, logged, settings))
+    judge = Judge(view(sample), data, settings, start, ranks=ranks)
+    judge.prepare()
+    return ranks.led(
+        lambda: verdict(
+            judge.log, judge.judged(planned, planned._names, None, cross_fit=True), None, data.num_steps
+        )
     )

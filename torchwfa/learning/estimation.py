@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from torchwfa.bars import bar
 from torchwfa.checks import check_seed
 from torchwfa.data.encoding import check_trajectories
 from torchwfa.data.fingerprint import fingerprint, shares_episodes
@@ -11,7 +12,7 @@ from torchwfa.data.trajectories import Trajectories
 from torchwfa.evaluation.off_policy.resolution import resolved, with_masks_shown
 from torchwfa.evaluation.off_policy.symbols import on_symbols
 from torchwfa.evaluation.off_policy.verdict import verdict
-from torchwfa.learning.judge import Judge
+from torchwfa.learning.judge import MODELS, Judge
 from torchwfa.learning.renewal import estimate_on_lives
 from torchwfa.learning.settings import Settings
 from torchwfa.learning.values.unseen import estimate_by_critic
@@ -81,6 +82,7 @@ def estimate(
     return estimate_in(settings.objective.as_judged(sample), data, policies, learned, settings)
 
 
+@bar("Estimating", MODELS, "models")
 def estimate_in(
     sample: Trajectories, data: Data, policies: Sequence[Policy], learned: Sequence[bool], settings: Settings
 ) -> Estimate:

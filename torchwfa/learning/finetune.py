@@ -17,6 +17,7 @@ from pytorch_lightning.callbacks import Checkpoint, ModelSummary, ProgressBar
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch import Tensor, nn
 
+from torchwfa.bars import advance, bar
 from torchwfa.data.stream import Data
 from torchwfa.learning.datamodule import TrajectoryDataModule
 from torchwfa.learning.module import FineTuner
@@ -63,7 +64,9 @@ def finetune(
     Gives the held-out loss before training, and after each epoch; and the index of the one that is kept.
     """
     progress, best = progress or Progress(), _KeepBest(_LEAST_GAIN / datamodule._split.held_out.num_steps)
-    with as_a_library(), _frozen(_fitted_by_em(module, settings)):
+    own_bar = any(isinstance(each, ProgressBar) for each in settings.callbacks)
+    watched = bar("Fine-tuning", 0 if own_bar else settings.epochs + 1, "epochs", at_most=True)
+    with as_a_library(), _frozen(_fitted_by_em(module, settings)), watched:
         trainer = _trainer(settings, progress, best, file := EpochFile(progress))
         if file.stored:
             log.info("Resuming at epoch %d of fine-tuning", file.stored["epoch"])
@@ -110,6 +113,7 @@ class _KeepBest(pl.Callback):
         loss = float(trainer.callback_metrics["val_loss"])
         if not self.losses or loss < min(self.losses[self.epoch], self.losses[0] - self._least_gain):
             self.epoch, self._weights = len(self.losses), copy.deepcopy(pl_module.state_dict())
+        advance(1, "epochs")
         self.losses.append(loss if math.isfinite(loss) else math.inf)
         if len(self.losses) - 1 - self.epoch >= _PATIENCE:
             trainer.should_stop = True

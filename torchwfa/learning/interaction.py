@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
+from torchwfa.bars import bar
 from torchwfa.checks import MAX_STEPS, check_cells, check_count
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.deadline import seconds_left, time_limit
@@ -130,16 +131,8 @@ class Interaction:
         progress = progress or Progress()
         done = self._restore(progress)
         try:
-            for number, end in list(enumerate([*self._ends, self._steps]))[done:]:
-                if self._agents and not seconds_left():
-                    break
-                if number:
-                    self._round(number, end - self.recorder.num_steps, final=number == len(self._ends))
-                else:
-                    with time_limit(seconds_left() / 2):
-                        self._curve.append(self._measured(self._uniform, end, "Random policy"))
-                if progress.folder:
-                    progress.save(f"round-{number}", self._to_stored(number))
+            with bar("Learning", self._steps - self.recorder.num_steps, "steps"):
+                self._rounds(done, progress)
         except BaseException as error:
             if not self.recorder.num_steps:
                 raise
@@ -151,6 +144,18 @@ class Interaction:
             raise
         _warn_if_worse_than_random(self._curve)
         return self._best()
+
+    def _rounds(self, done: int, progress: Progress) -> None:
+        for number, end in list(enumerate([*self._ends, self._steps]))[done:]:
+            if self._agents and not seconds_left():
+                break
+            if number:
+                self._round(number, end - self.recorder.num_steps, final=number == len(self._ends))
+            else:
+                with time_limit(seconds_left() / 2):
+                    self._curve.append(self._measured(self._uniform, end, "Random policy"))
+            if progress.folder:
+                progress.save(f"round-{number}", self._to_stored(number))
 
     def _to_stored(self, number: int) -> Stored:
         return {

@@ -1,13 +1,14 @@
 """The models of a log and of its halves, by which a policy is judged."""
 
 import dataclasses
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torchwfa.bars import advance
 from torchwfa.data.encoding import Encoding
 from torchwfa.data.names import Names
 from torchwfa.data.selection import selected, subsampled
@@ -26,6 +27,7 @@ from torchwfa.models.model import Model
 from torchwfa.models.stochastic import StochasticWFA
 from torchwfa.planning.solve import make_agent
 from torchwfa.policies.policy import Policy
+from torchwfa.ranks import ALONE, Ranks
 from torchwfa.threads import side_by_side
 
 _ALIKE: tuple[Kind, ...] = ("same",) * 3
@@ -33,6 +35,8 @@ _ALIKE: tuple[Kind, ...] = ("same",) * 3
 _FULL_EFFORT, _LEAST_EFFORT = 2000, 0.1
 _NEARLY_1 = 0.999
 _MOST_CELLS, _MOST_SEARCHED = 2**23, 250_000
+MODELS = 40
+"""That one judgement fits, plans on or simulates, with its last sums counted as ten more."""
 
 
 class _Half(NamedTuple):
@@ -55,11 +59,15 @@ class Judge:
         wfa: StochasticWFA | None,
         *,
         whole_log: bool = False,
+        ranks: Ranks = ALONE,
     ) -> None:
+        """ranks: these share the halves and the folds. Each must make a judge, and call `prepare`."""
+        self._ranks = ranks
         encoding = Encoding.fit(sample, getattr(whole, "_extremes", ()))
         self._rng = np.random.default_rng([settings.seed, 7])
         if wfa is None:
             wfa, settings = _searched(Logged(sample, encoding, settings.objective), settings)
+        self._seeds = iter(np.random.default_rng([settings.seed, 12]).integers(2**31, size=MODELS).tolist())
         self._settings, self._warm = settings, wfa._model()
         sample = sample if whole_log else subsampled(sample, _MOST_CELLS // wfa.num_states, self._rng)
         self.log = Logged(sample, encoding, settings.objective)
@@ -70,6 +78,11 @@ class Judge:
         self.steps = self.log.steps(
             self._refitted(every, "same", settings.seed).model if self.log.horizon else self._deployed(wfa)
         )
+
+    @torch.no_grad()
+    def prepare(self) -> tuple[Ensemble, list[Fold]]:
+        """The work that does not depend on the policy."""
+        return self._ensemble, self.folds
 
     @torch.no_grad()
     def judged(self, policy: Policy, names: Names, advice: int | None, *, cross_fit: bool) -> Judged:
@@ -89,7 +102,7 @@ class Judge:
 
     @cached_property
     def _ensemble(self) -> Ensemble:
-        larger = self._split("sceptical", "roomy")
+        larger = self._split("roomy", "sceptical")
         return Ensemble([half.model for half in self._halves], [half.model for half in larger])
 
     @cached_property
@@ -111,9 +124,11 @@ class Judge:
             )  # fmt: skip
             if settings.shield:
                 agent = shielded(agent, selected(log.data, known.steps), settings.seed)
+            advance(1, "models")
             return Fold(known.steps, known.model, agent)
 
-        return side_by_side(fold, self._split("same") if objective.renewal else self._halves[:2])
+        halves = self._split("same") if objective.renewal else self._halves[:2]
+        return self._ranks.shared(partial(side_by_side, fold), halves)
 
     def _split(self, *kinds: Kind) -> list[_Half]:
         """Two halves of each kind; none, if the log is all one unit."""
@@ -121,8 +136,8 @@ class Judge:
         for kind in kinds:
             first = self._rng.permutation(self.log.unit.max() + 1) % 2 == 0
             if not first.all():
-                tasks += [(units, kind, int(self._rng.integers(2**31))) for units in (first, ~first)]
-        return side_by_side(lambda task: self._refitted(*task), tasks)
+                tasks += [(units, kind, next(self._seeds)) for units in (first, ~first)]
+        return self._ranks.shared(partial(side_by_side, lambda task: self._refitted(*task)), tasks)
 
     def _refitted(self, units: NDArray, kind: Kind, seed: int) -> _Half:
         """The model of some units [units] of the log."""
@@ -131,6 +146,7 @@ class Judge:
             self._warm, self._alphabet, strings, kind, torch.Generator().manual_seed(seed)
         )
         wfa = as_wfa(model, Split(self._alphabet, strings, strings))
+        advance(1, "models")
         return _Half(self._deployed(wfa), counts.visits.double().numpy(), units[self.log.unit])
 
     def _deployed(self, wfa: StochasticWFA) -> Model:

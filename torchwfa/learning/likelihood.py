@@ -8,6 +8,7 @@ from functools import cache
 import torch
 from torch.optim.adam import adam
 
+from torchwfa.bars import advance
 from torchwfa.deadline import seconds_left
 from torchwfa.learning.corpus import BEAM, Corpus
 from torchwfa.models.counts import Counts, contexts, tally
@@ -40,6 +41,10 @@ class Likelihood:
         fork.work, fork._batches = 0.0, itertools.cycle(self._parts)
         return fork
 
+    def spend(self, work: float) -> None:
+        self.work += work
+        advance(work, "search")
+
     def prior(self, k: int, num_contexts: int) -> Counts:
         """One imagined step for each distribution, in which the state makes no difference."""
         start, levels, termination, emission = self._marginals(num_contexts)
@@ -60,7 +65,7 @@ class Likelihood:
     ) -> tuple[Counts, float]:
         """The expected counts and the log-likelihood; of this corpus, unless another is given."""
         sweep = (self._distinct if corpus is None else corpus).sweep(model, BEAM, counting=counting)
-        self.work += sweep.work
+        self.spend(sweep.work)
         return sweep.counts, sweep.log_likelihood
 
     def ascend(self, model: Model, steps: int) -> Model:
@@ -72,7 +77,7 @@ class Likelihood:
             if not seconds_left():
                 break
             sweep = batch.sweep(model := model.with_logits(logits), _ASCENT_BEAM)
-            self.work += sweep.work
+            self.spend(sweep.work)
             # The addend keeps the squares clear of denormals.
             grads = [grad.add_(1e-12) for grad in model.gradient(sweep.counts)]
             # Only Adam has a fused kernel; and its class would import torch's compiler, which is slow.

@@ -84,7 +84,7 @@ def _cheapest_merges(likelihood: Likelihood, fit: Fit) -> list[_Pair]:
     sample = likelihood.corpus.head(_SAMPLE_STEPS)
     losses = merge_losses(fit.model, fit.counts.occupancy.numpy(), sample)
     losses *= likelihood.num_steps / sample.num_steps
-    likelihood.work += sample.num_steps * (fit.k + 16) ** 2 / 10
+    likelihood.spend(sample.num_steps * (fit.k + 16) ** 2 / 10)
     indices = np.array(np.triu_indices(fit.k, 1))
     pairs, taken = [], set[int]()
     for i, j in indices.T[losses[*indices].argsort(stable=True)].tolist():

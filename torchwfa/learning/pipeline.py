@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -144,7 +144,7 @@ def run_pipeline(data: Data, settings: Settings) -> Fitted:
 @serial_blas()
 @torch.enable_grad()
 def fine_tuned(data: Data, settings: Settings, progress: Progress) -> Tuned:
-    """The stages that ranks share."""
+    """Every rank calls it, and then `planned`."""
     check_trajectories(sample_of(data))
     began, learned = time.perf_counter(), mapped(data, settings.objective.as_learned)
     if settings.gamma == 1 and settings.horizon is None and not sample_of(data).terminated.any():
@@ -199,8 +199,11 @@ def _view(sample: Trajectories, settings: Settings, progress: Progress) -> View:
 
 @serial_blas()
 def planned(tuned: Tuned, progress: Progress) -> Fitted:
-    """The stages of one process."""
+    """The first rank plans and chooses, and all share the estimate."""
     start, settings, view = tuned.start, tuned.settings, tuned.view
+
+    def led(stage: str, make: Callable[[], Stored]) -> Stored:
+        return progress.stage(stage, partial(progress.ranks.led, make))
 
     def contest() -> Stored:
         data = settings.objective.as_judged(sample_of(tuned.data))
@@ -208,16 +211,14 @@ def planned(tuned: Tuned, progress: Progress) -> Fitted:
 
     def estimate() -> Stored:
         log.info("Estimating the policy's return")
-        return estimate_of(agent, view, start.wfa, tuned.data, settings).to_stored()
+        return estimate_of(agent, view, start.wfa, tuned.data, settings, progress.ranks).to_stored()
 
-    agent = from_stored(progress.stage("plan", contest))
+    agent = from_stored(led("plan", contest))
     if agent._planned is agent and 2 * agent.num_states > settings.most_states == _STATES_BEFORE_A_CONTEST:
         roomy, choice = replace(settings, most_states=Settings.most_states), agent.choice
-        larger = start_of(
-            progress.stage("regrow", partial(regrown, start, tuned.split, roomy)), tuned.split, roomy
-        )
+        larger = start_of(led("regrow", partial(regrown, start, tuned.split, roomy)), tuned.split, roomy)
         if larger.wfa.num_states > agent.num_states:
-            agent = from_stored(progress.stage("replan", lambda: _plan(larger, tuned)._to_stored()))
+            agent = from_stored(led("replan", lambda: _plan(larger, tuned)._to_stored()))
             agent.choice, start = choice, larger
     if settings.estimate and agent._planned is agent:
         agent.estimate = Estimate.from_stored(progress.stage("estimate", estimate))

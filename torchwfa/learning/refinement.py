@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torchwfa.bars import advance, bar
 from torchwfa.data.shard import PART_STEPS, Shard
 from torchwfa.data.strings import Split
 from torchwfa.learning.corpus import Corpus
@@ -24,15 +25,16 @@ def refined(wfa: StochasticWFA, seen: Split, shard: Shard) -> tuple[Model, NDArr
     """The model, and the visits [k, actions] behind it. Each rank counts its own shard."""
     model = wfa._model()
     likelihood = Likelihood(Corpus.of(seen.alphabet, seen.train.head(2 * PART_STEPS)), type(model.emission))
-    passes = int(
-        np.clip(_STEPS_IN_ALL // (seen.train.num_steps + shard.stored_steps), _FEWEST_PASSES, _MOST_PASSES)
-    )
-    for number in range(1, passes + 1):
-        log.info("Counting the whole log: pass %d of %d", number, passes)
-        sums = [np.zeros(table.shape) for table in model.probabilities()]
-        for part in shard.parts(seen.alphabet, seen.train):
-            for total, table in zip(sums, Corpus.of(*part).sweep(model).counts, strict=True):
-                total += table.numpy()
-        counts = Counts(*(torch.from_numpy(total).float() for total in shard.ranks.summed(sums)))
-        model = likelihood.m_step(counts)
+    steps = seen.train.num_steps + shard.stored_steps
+    passes = int(np.clip(_STEPS_IN_ALL // steps, _FEWEST_PASSES, _MOST_PASSES))
+    with bar("Counting the whole log", passes * steps / shard.ranks.size, "steps"):
+        for number in range(1, passes + 1):
+            log.info("Counting the whole log: pass %d of %d", number, passes)
+            sums = [np.zeros(table.shape) for table in model.probabilities()]
+            for alphabet, strings in shard.parts(seen.alphabet, seen.train):
+                for total, table in zip(sums, Corpus.of(alphabet, strings).sweep(model).counts, strict=True):
+                    total += table.numpy()
+                advance(strings.num_steps, "steps")
+            counts = Counts(*(torch.from_numpy(total).float() for total in shard.ranks.summed(sums)))
+            model = likelihood.m_step(counts)
     return model, counts.visits.double().numpy()

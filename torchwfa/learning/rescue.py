@@ -3,7 +3,6 @@
 import tempfile
 from pathlib import Path
 
-import torchwfa
 from torchwfa.data.trajectories import Trajectories
 from torchwfa.policies.agent import Agent
 from torchwfa.storage import PathLike
@@ -22,9 +21,11 @@ def rescue(data: Trajectories, agent: Agent | None, folder: PathLike | None) -> 
 
 
 def _saved(data: Trajectories, agent: Agent | None, folder: Path) -> str:
+    from torchwfa.formats.log import write_log  # pandas is slow to import
+
     if agent is not None:
         agent.save(folder / _AGENT)
-    torchwfa.write_log(data, folder / _LOG)
+    write_log(data, folder / _LOG)
     best = "there is no agent yet" if agent is None else f"the best agent in {folder / _AGENT}"
     return f"The {data.num_steps:,} steps so far are kept in {folder / _LOG}, and {best}"
 

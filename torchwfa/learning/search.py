@@ -3,10 +3,12 @@
 import itertools
 import logging
 import math
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
 
+from torchwfa.bars import bar
 from torchwfa.deadline import seconds_left
 from torchwfa.kernels.posterior import LANES
 from torchwfa.learning.corpus import Corpus
@@ -78,6 +80,10 @@ class Search:
         start = em(self.likelihood, perturbed(self.likelihood, model, 0.002, 0.0, self._generator), 6)
         best = self.grown(start, tries=int(grow), share=1 / 3, by_turns=False)
         return self.finished(best, final=final)
+
+    def watched(self) -> AbstractContextManager[None]:
+        """A bar. The last try may begin just within the budget."""
+        return bar("Choosing the states", 2 * self.budget, "search", at_most=True)
 
     @property
     def overspent(self) -> float:

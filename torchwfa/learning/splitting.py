@@ -58,7 +58,7 @@ def split_by_memory(
     path = corpus.sample_path(
         model, np.random.default_rng(int(torch.randint(2**31, (), generator=generator)))
     )
-    likelihood.work += len(path) * (300 + 4 * k)
+    likelihood.spend(len(path) * (300 + 4 * k))
     move, _ = corpus.positions()
     way_in = np.where(move < 0, -1, move * k + np.roll(path, 1))
     way_out = np.roll(np.where(move < 0, -1, move * k + path), -1)

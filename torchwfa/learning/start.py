@@ -149,8 +149,8 @@ def searched_wfa(wfa: ProcessWFA, split: Split, settings: Settings) -> tuple[Sto
     """The automaton with its states chosen from the data, and what the search tried."""
     seen = seen_by(settings.model, split)
     assert isinstance(wfa, StochasticWFA)
-    with torch.no_grad():
-        search = search_on(seen, settings, settings.generator())
+    search = search_on(seen, settings, settings.generator())
+    with torch.no_grad(), search.watched():
         return as_wfa(search.padded(search.from_scratch(wfa._model())), seen), search.tried
 
 
@@ -158,7 +158,8 @@ def regrown(start: Start, split: Split, settings: Settings) -> Stored:
     """What `start_of` reads, for a search that goes on with more room."""
     assert isinstance(start.wfa, StochasticWFA)
     search = search_on(seen := seen_by(settings.model, split), settings, settings.generator())
-    return _stored(as_wfa(search.resumed(start.wfa._model()), seen), seen, start.tried | search.tried)
+    with search.watched():
+        return _stored(as_wfa(search.resumed(start.wfa._model()), seen), seen, start.tried | search.tried)
 
 
 def as_wfa(model: Model, seen: Split, *, offsets: bool = True) -> StochasticWFA:

@@ -104,7 +104,11 @@ def _fitted(words: Words, num_symbols: int, seed: int, num_states: int | None) -
     if steps < _FEW_STEPS:
         starts = [start.pruned() for start in starts]
     search, corpus, fit = max(starts, key=_Start.evidence).pruned()
-    model, corpus = search.finished(search.validated(search.grown(fit, _TRIES, _SHARE))), corpus.distinct()
+    with search.watched():
+        model, corpus = (
+            search.finished(search.validated(search.grown(fit, _TRIES, _SHARE))),
+            corpus.distinct(),
+        )
     for _ in range(min(_MOST_PASSES, math.ceil(_FINAL_STEPS / steps))):
         model = smoothed(search.likelihood, corpus.sweep(model).counts)
         if not seconds_left():

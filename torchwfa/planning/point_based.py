@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from torchwfa.bars import advance, bar
 from torchwfa.deadline import seconds_left
 from torchwfa.envs.pomdp import POMDP
 from torchwfa.models.operators import Operators
@@ -52,18 +53,22 @@ def plan_point_based(
     Stops when the bounds meet, after `seconds`, or after `work`; and, unless it is to certify its result,
     when a whole round of trials gains next to nothing. Only the limit on seconds can make two runs differ.
     """
-    deadline = time.monotonic() + seconds
-    _compile()
-    deadline = max(deadline, time.monotonic() + seconds / 2)  # a first run must not be all compiling
+    called = time.monotonic()
+    compile_kernels()
+    began, spent = time.monotonic(), 0.0
+    seconds = max(seconds - (began - called), seconds / 2)  # a first run must not be all compiling
     planner = _Planner(operators, gamma, seed, penalties)
-    for _ in planner.steps(certify):
-        if time.monotonic() > deadline or planner.lower.work > work or not seconds_left():
-            break
+    with bar("Planning", 1, "plan", at_most=True):
+        for _ in planner.steps(certify):
+            before, spent = spent, max(planner.lower.work / work, (time.monotonic() - began) / seconds)
+            advance(spent - before, "plan")
+            if spent > 1 or not seconds_left():
+                break
     return AlphaVectors(*planner.lower.alpha_vectors(), planner.bounds() if certify else None)
 
 
 @functools.cache
-def _compile() -> None:
+def compile_kernels() -> None:
     """Run every kernel once, on the smallest of problems."""
     for _ in _Planner(POMDP([1], [[[1]]], [[[1]]], [[1]])._operators, 0.5, seed=0).steps(certify=True):
         pass

@@ -7,6 +7,7 @@ from numbers import Real
 import numpy as np
 from numpy.typing import NDArray
 
+from torchwfa.bars import bar
 from torchwfa.checks import check_choice, check_count
 from torchwfa.envs.pomdp import POMDP
 from torchwfa.models.filter import Filter
@@ -120,7 +121,8 @@ def make_agent(
     if prices is None or visits is None:
         plan = planned(penalties)
     else:
-        plan, close = side_by_side(planned, [penalties, both := penalties + prices])
+        with bar("Planning", 2, "plan", at_most=True):
+            plan, close = side_by_side(planned, [penalties, both := penalties + prices])
         plan, penalties = (
             (close, both) if _costs_little(close, plan, operators, visits, patience) else (plan, penalties)
         )

@@ -26,7 +26,7 @@ class Opinion(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class AutomatonCritic:
-    """A `ValueAutomaton`, one step at a time. docs/exports.md gives the arithmetic."""
+    """A `ValueAutomaton`, one step at a time. examples/runners.py has the same arithmetic."""
 
     features: Features
     weights: dict[str, Tensor]

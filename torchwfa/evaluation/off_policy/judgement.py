@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from torchwfa.bars import advance
 from torchwfa.evaluation.off_policy import advice
 from torchwfa.evaluation.off_policy.behaviour import behaviour_of
 from torchwfa.evaluation.off_policy.checks import Failure, too_coarse
@@ -117,7 +118,9 @@ class Judged:
         )
         wanted = min(max(1.5 * math.sqrt(len(log.age)), log.data.num_episodes), affordable)
         episodes = int(np.clip(wanted, _FEWEST_EPISODES, _MOST_EPISODES))
-        return occupancies_in(models, policy, log.gamma, log.horizon, episodes, rng)
+        occupancies = occupancies_in(models, policy, log.gamma, log.horizon, episodes, rng)
+        advance(len(models), "models")
+        return occupancies
 
     def _unknown(self) -> NDArray:
         """[2]: Manski's bounds. A step that was never logged may be as bad as any that was, or as good."""

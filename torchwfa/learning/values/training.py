@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from torchwfa import functional
+from torchwfa.bars import advance, bar
 from torchwfa.data.features import Moments
 from torchwfa.deadline import seconds_left
 from torchwfa.learning.finetune import as_a_library
@@ -55,7 +56,7 @@ def trained(
     updates = int(np.clip(_EPOCHS * steps / (_BATCH * _WINDOW), _FEWEST_UPDATES, regime.most_updates))
     module = QLearner(start, moments, gamma, regime, updates)
     windows = np.random.default_rng(seed).integers(module.num_windows, size=(updates, _BATCH))
-    with as_a_library(), torch.enable_grad():
+    with as_a_library(), torch.enable_grad(), bar("Learning from returns", updates, "updates"):
         pl.Trainer(
             accelerator="cpu", devices=1, plugins=[KnownRanks(ALONE)], max_epochs=1, logger=False,
             callbacks=[CallersSigterm()], enable_checkpointing=False, enable_progress_bar=False,
@@ -134,4 +135,5 @@ class QLearner(pl.LightningModule):
     @torch.no_grad()
     def on_train_batch_end(self, *_: Any) -> None:
         torch._foreach_lerp_(list(self.target.parameters()), list(self.automaton.parameters()), _TARGET_RATE)
+        advance(1, "updates")
         self.trainer.should_stop = not seconds_left()
