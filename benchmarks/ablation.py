@@ -1,38 +1,74 @@
-"""What each stage buys, on the twelve small public problems."""
+"""What each stage buys: on the public problems from uniform logs, and on those of values.py."""
 
-from statistics import mean, median
+import warnings
+from pathlib import Path
+from statistics import mean
+from unittest import mock
 
+import torch
+import values
 from common import header, parser, problems, row, run
 
-SEEDS = range(2)
+from torchwfa.learning.values.automaton import ValueAutomaton
+
 PIPELINES = {
-    "Bare method: Algorithm 1, greedy actions": {"model": "signed", "max_epochs": 0, "planner": "greedy"},
-    "Spectral start, planning": {"model": "signed", "max_epochs": 0},
-    "Spectral start, signed fine-tuning, planning": {"model": "signed"},
-    "Random start, fine-tuning, planning": {"init": "random", "search": False},
-    "Spectral start, fine-tuning, planning": {"search": False},
-    "Full, from a random start": {"init": "random"},
-    "Full, with greedy actions": {"planner": "greedy"},
-    "Full, without the Lightning stage": {"max_epochs": 0},
-    "Full, without the returns term": {"returns_weight": 0.0},
-    "Full": {},
+    "Bare: Algorithm 1, greedy actions": {"model": "signed", "max_epochs": 0, "planner": "greedy"},
+    "No search, from a random start": {"init": "random", "search": False},
+    "No search": {"search": False},
+    "Greedy actions": {"planner": "greedy"},
+    "A random start": {"init": "random"},
+    "Algorithm 2's start": {"init": "sketch"},
+    "With Lightning's fine-tuning": {"max_epochs": 20},
+    "The default": {},
 }
+REMEMBERING = ("RepeatPreviousEasy", "RepeatPreviousMedium", "PositionOnlyCartPoleEasy")
+
+
+def on_logs(folder: Path) -> None:
+    suites = [problems(folder, name) for name in ("small", "hard")]
+    run(suites[0][0], 0, max_epochs=1)  # loads the kernels, and Lightning
+    header("Pipeline", "Small: mean score", "Lowest", "Seconds", "Hard: mean score", "Lowest", "Seconds")
+    for name, options in PIPELINES.items():
+        cells = []
+        for suite in suites:
+            runs = [run(problem, 0, estimate=False, candidate="model", **options) for problem in suite]
+            scores = [own.score for own in runs]
+            cells += f"{mean(scores):.3f}", f"{min(scores):.2f}", f"{mean(own.seconds for own in runs):.1f}"
+        row(name, *cells)
+
+
+def by_interaction() -> None:
+    def at_random(moments, features, gamma, seed, *, spectral):
+        return starting(moments, features, gamma, seed, spectral=False)
+
+    starting, trials = ValueAutomaton.starting, [own for own in values.TRIALS if own.name in REMEMBERING]
+    header(
+        "Problem",
+        "The model alone",
+        "Seconds",
+        "Returns, from a random start",
+        "Seconds",
+        "From the spectral start",
+        "Seconds",
+    )
+    for trial in trials:
+        runs = [values.run(trial, 0, candidate="model")]
+        with mock.patch.object(ValueAutomaton, "starting", at_random):
+            runs.append(values.run(trial, 0, candidate="value"))
+        runs.append(values.run(trial, 0, candidate="value"))
+        row(trial.name, *(cell for value, _, seconds in runs for cell in (f"{value:.3g}", f"{seconds:.0f}")))
 
 
 def main() -> None:
-    suite = problems(parser(__doc__).parse_args().folder, "small")
-    run(suite[0], 0)  # fills the cache of kernels
-    header("Pipeline", "Mean score", "Lowest score", "Tiger's return", "Median seconds")
-    for name, options in PIPELINES.items():
-        runs = [(problem.name, run(problem, seed, **options)) for problem in suite for seed in SEEDS]
-        worst_name, worst = min(runs, key=lambda named: named[1].score)
-        row(
-            name,
-            f"{mean(result.score for _, result in runs):.3f}",
-            f"{worst.score:.3f} ({worst_name})",
-            f"{mean(result.value for problem, result in runs if problem == 'tiger.95'):.1f}",
-            f"{median(result.seconds for _, result in runs):.1f}",
-        )
+    arguments = parser(__doc__)
+    arguments.add_argument("--part", choices=("logs", "interaction"))
+    given = arguments.parse_args()
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    if given.part != "interaction":
+        on_logs(given.folder)
+    if given.part != "logs":
+        by_interaction()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time, memory and return against the amount of data, for Algorithms 1 and 2, bare and fine-tuned."""
+"""Time, memory and return against the amount of data, for Algorithms 1 and 2, bare and with the search."""
 
 import argparse
 import contextlib
@@ -15,7 +15,10 @@ import torchwfa
 MAZE, SEEDS = "rooms", range(5)
 STEPS = (3000, 10_000, 30_000, 100_000, 300_000)
 METHODS = {"Algorithm 1, dense SVD": "svd", "Algorithm 1, sparse SVD": "svd", "Algorithm 2, sketch": "sketch"}
-STAGES = {"Bare": {"model": "signed", "max_epochs": 0, "planner": "greedy"}, "Fine-tuned": {}}
+STAGES = {
+    "Bare": {"model": "signed", "max_epochs": 0, "planner": "greedy"},
+    "With the search": {"estimate": False},
+}
 MEASURES = ("Seconds", "Peak MB in the spectral stage", "Return")
 
 

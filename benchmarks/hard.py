@@ -37,13 +37,16 @@ def learned(problem: Problem, seed: int, steps: int = STEPS) -> Run:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("names", nargs="*", help="only these problems")
+    arguments.add_argument("--seeds", type=int, default=3)
     given = arguments.parse_args()
     suite = [own for own in problems(given.folder, "hard") if own.name in (given.names or [own.name])]
     in_new_process(learned, suite[0], 0, 2000)  # fills the cache of kernels
     header("Problem", "Returns", "Best known", "Scores", "States", "Seconds", "GB")
     every, peaks = [], []
     for problem in suite:
-        runs, own_peaks = zip(*(in_new_process(learned, problem, seed) for seed in range(3)), strict=True)
+        runs, own_peaks = zip(
+            *(in_new_process(learned, problem, seed) for seed in range(given.seeds)), strict=True
+        )
         values, scores, states, seconds = zip(*runs, strict=True)
         every, peaks = [*every, *runs], [*peaks, *own_peaks]
         row(

@@ -45,18 +45,20 @@ def main() -> None:
     arguments.add_argument("--peer-seeds", type=int, default=3)
     given = arguments.parse_args()
     torch.set_num_threads(1)
-    torchwfa.learn(torchwfa.tiger(), 2000)  # loads the kernels
+    torchwfa.learn(
+        torchwfa.tiger(), 2000, num_states=40, candidate="value"
+    )  # loads the kernels, and Lightning
     header(
         "Problem", "RecurrentPPO's returns", "torchwfa's returns", "Reached", "Its seconds", "Ours", "Ratio"
     )
-    reached, quick = [], []
+    reached, ratios = [], []
     for task in tasks(given.folder):
         theirs = np.array([peers(task, seed, given.peer_results) for seed in range(given.peer_seeds)])
         own = np.array([ours(task, seed) for seed in range(3)])
         # Only the noise of the simulation is allowed for, and not that between seeds.
         noise = np.hypot(*(np.linalg.norm(runs[:, 1]) / len(runs) for runs in (theirs, own)))
         reached.append(own[:, 0].mean() >= theirs[:, 0].mean() - 2 * noise)
-        quick.append((ratio := theirs[:, 2].mean() / own[:, 2].mean()) >= 20)
+        ratios.append(ratio := theirs[:, 2].mean() / own[:, 2].mean())
         row(
             task.name, listed(theirs[:, 0], ".3g"), listed(own[:, 0], ".3g"),
             "yes" if reached[-1] else "**no**", f"{theirs[:, 2].mean():.0f}", f"{own[:, 2].mean():.1f}",
@@ -65,7 +67,9 @@ def main() -> None:
     conclude(
         {
             f"its return with a tenth of its steps on {sum(reached)} of {len(reached)}": all(reached),
-            f"a twentieth of its time on {sum(quick)} of {len(quick)}": all(quick),
+            f"a twentieth of its time on {sum(own >= 20 for own in ratios)} of {len(ratios)}": min(ratios)
+            >= 20,
+            f"{np.median(ratios):.0f} times as fast in the median, at least 50": np.median(ratios) >= 50,
         }
     )
 

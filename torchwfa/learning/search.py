@@ -27,7 +27,7 @@ ROOMY = 16
 """Spare states smooth the way out of a poor optimum, and up to this many cost next to nothing."""
 
 ASCENT_STEPS = 200
-"""Of a first climb. It doubles with each further try in a row that gains nothing."""
+"""Of a first climb. One after a try that gained nothing is longer, as a faint signal needs."""
 
 _CLEAR_GAIN, _PLAIN_GAIN_PER_STEP = 20.0, 0.01  # nats
 _EM_STEPS_AT_END, _DISCOUNT = 30, 0.7
@@ -116,7 +116,7 @@ class Search:
                 )
             else:
                 start = replicated(likelihood, best.model, size // best.k, self._generator)
-            larger = pruned(likelihood, climbed(likelihood, start, ASCENT_STEPS << max(0, failures - 1)))
+            larger = pruned(likelihood, climbed(likelihood, start, ASCENT_STEPS * (4 if failures else 1)))
             log.debug("Tried %d states and kept %d: score %.1f", start.num_states, larger.k, larger.score)
             better = larger.score > best.score + _CLEAR_GAIN and self.held_out(larger) > self.held_out(best)
             failures = 0 if better else failures + 1
