@@ -10,7 +10,7 @@ from common import Problem, conclude, header, in_new_process, listed, parser, pr
 import torchwfa
 from torchwfa.envs.environment import Environment
 
-STEPS, SEEDS, EPISODES = 50_000, range(3), 4000
+STEPS, EPISODES = 50_000, 4000
 LAYOUTS = [(5, True), (0, True), (12, True), (0, False), (5, False), (12, False)]
 
 
@@ -27,7 +27,7 @@ def timed_fit(env: Environment, steps: int, seed: int) -> tuple[torchwfa.Agent, 
     return torchwfa.fit(data, env.discount, seed), time.process_time() - began
 
 
-def suite(every: list[Problem]) -> dict[str, bool]:
+def suite(every: list[Problem], seeds: range, layouts: list[tuple[int, bool]]) -> dict[str, bool]:
     """Each seed has its own layout of points and units."""
     header(
         "Problem", "Best known", "Return", "Strict score", "Lowest", "Seconds", "Without gauges", "Most times"
@@ -35,14 +35,14 @@ def suite(every: list[Problem]) -> dict[str, bool]:
     scores, ratios = [], []
     for problem in every:
         pomdp = torchwfa.read_pomdp(problem.path)
-        plain, runs = mean(timed_fit(pomdp, STEPS, seed)[1] for seed in SEEDS), []
-        for idle, rotated in LAYOUTS:
-            for seed in SEEDS:
+        plain, runs = mean(timed_fit(pomdp, STEPS, seed)[1] for seed in seeds), []
+        for idle, rotated in layouts:
+            for seed in seeds:
                 world = torchwfa.with_gauges(pomdp, idle, rotated=rotated, seed=seed)
                 agent, seconds = timed_fit(world, STEPS, seed)
                 value = torchwfa.evaluate(agent, world, episodes=EPISODES, seed=1000 + seed).mean
                 runs.append((value, strict_score(problem, pomdp, value), seconds))
-        values, own, seconds = np.reshape(runs, (len(LAYOUTS), len(SEEDS), 3)).transpose(2, 0, 1)
+        values, own, seconds = np.reshape(runs, (len(layouts), len(seeds), 3)).transpose(2, 0, 1)
         scores, ratios = [*scores, own], [*ratios, seconds.mean(axis=1).max() / plain]
         row(
             problem.name, f"{problem.best:.4g}", f"{values.mean():.4g}", f"{own.mean():.3f}",
@@ -50,7 +50,7 @@ def suite(every: list[Problem]) -> dict[str, bool]:
         )  # fmt: skip
     means = np.mean(scores, axis=(0, 2))
     return {
-        f"mean strict scores {listed(means, '.3f')} for {LAYOUTS}, at least 0.95": means.min() >= 0.95,
+        f"mean strict scores {listed(means, '.3f')} for {layouts}, at least 0.95": means.min() >= 0.95,
         f"lowest strict score {np.min(scores):.3f}, at least 0.85": np.min(scores) >= 0.85,
         f"{max(ratios):.1f} times the time without gauges, at most 3": max(ratios) <= 3,
     }
@@ -80,11 +80,15 @@ def growth() -> dict[str, bool]:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--only", choices=["suite", "growth"])
+    options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--layouts", type=int, default=len(LAYOUTS))
     given = options.parse_args()
     in_new_process(cost, 1000, 8)  # fills the cache of kernels
     # First, since a new process inherits its parent's peak of memory.
     targets = {} if given.only == "suite" else growth()
-    conclude(targets | ({} if given.only == "growth" else suite(problems(given.folder, "small"))))
+    if given.only != "growth":
+        targets |= suite(problems(given.folder, "small"), range(given.seeds), LAYOUTS[: given.layouts])
+    conclude(targets)
 
 
 if __name__ == "__main__":

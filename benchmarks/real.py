@@ -105,21 +105,42 @@ def line_of(fleet: list[pd.DataFrame], ages: list[int]) -> float:
     return -(weights * np.where(ages < lives, 1, 10)).mean() / (1 - ENGINE_GAMMA * weights.mean())
 
 
+def age_pulled(agent: torchwfa.Agent, engine: pd.DataFrame) -> int:
+    first, *later = engine[SENSORS].to_numpy(float).tolist()
+    episode = agent.episode(first)
+    for age, readings in enumerate([*later, None]):
+        if episode.act() == "replace":
+            return age
+        episode.update("run", readings)
+    return len(engine)
+
+
+def best_age(fleet: list[pd.DataFrame]) -> int:
+    return max(range(1, 300), key=lambda age: line_of(fleet, [age] * len(fleet)))
+
+
 def on_new_engines(agent: torchwfa.Agent, seconds: float, logged: float, *both: list[pd.DataFrame]) -> Result:
     known, new = both
+    earned = line_of(new, [age_pulled(agent, engine) for engine in new])
+    return Result(
+        agent, seconds, earned, 0.0, logged, "Age replacement", line_of(new, [best_age(known)] * len(new))
+    )
 
-    def age_pulled(engine: pd.DataFrame) -> int:
-        first, *later = engine[SENSORS].to_numpy(float).tolist()
-        episode = agent.episode(first)
-        for age, readings in enumerate([*later, None]):
-            if episode.act() == "replace":
-                return age
-            episode.update("run", readings)
-        return len(engine)
 
-    best_age = max(range(1, 300), key=lambda age: line_of(known, [age] * len(known)))
-    earned, by_age = line_of(new, list(map(age_pulled, new))), line_of(new, [best_age] * len(new))
-    return Result(agent, seconds, earned, 0.0, logged, "Age replacement", by_age)
+def draw_engines(
+    agent: torchwfa.Agent, known: list[pd.DataFrame], new: list[pd.DataFrame], path: Path
+) -> None:
+    import matplotlib.pyplot as plt
+
+    new, places = sorted(new, key=len), range(len(new))
+    figure, axis = plt.subplots(figsize=(8, 3), layout="constrained")
+    axis.bar(places, list(map(len, new)), color="0.85", label="Life until failure")
+    axis.plot(places, [age_pulled(agent, engine) for engine in new], "o", label="torchwfa replaces")
+    axis.axhline(best_age(known), color="0.3", linestyle="--", label="The best fixed age")
+    axis.set(xlabel=f"{len(new)} engines that it never saw", ylabel="Cycles", xticks=[])
+    axis.spines[["top", "right"]].set_visible(False)
+    axis.legend(frameon=False, loc="upper left", ncols=3)
+    figure.savefig(path, dpi=110)
 
 
 def turbofans(folder: Path, seed: int) -> Result:
@@ -213,6 +234,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds buses.csv, the FD001 files and icu_sepsis.npz")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--picture", type=Path, help="where to draw the engines that ran to failure")
     given, targets = parser.parse_args(), {}
     warnings.simplefilter("ignore", UserWarning)
     columns = "Data", "Baseline", "True return", "The log's", "The baseline's", "Estimate", "Gain claimed"
@@ -231,6 +253,8 @@ def main() -> None:
         targets[f"{name}: the interval holds"] = (
             estimate.low - result.noise <= result.earned <= estimate.high + result.noise
         )
+        if given.picture and trial is run_to_failure:
+            draw_engines(result.agent, *fleets(given.folder, given.seed), given.picture)
         if name in LEAST:
             targets[f"{name}: at least {LEAST[name]}"] = result.earned >= LEAST[name]
         if name == "turbofans":

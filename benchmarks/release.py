@@ -58,7 +58,8 @@ def main() -> None:
     arguments.add_argument("--alone", nargs=2, help=argparse.SUPPRESS)
     given, targets = arguments.parse_args(), {}
     if given.alone:
-        return alone(given.folder, *given.alone)
+        alone(given.folder, *given.alone)
+        return
 
     def compare(work: str, pairs: list, most: float | None) -> None:
         """pairs: for each run, the release's seconds and result, and then ours."""
