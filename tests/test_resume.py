@@ -3,6 +3,7 @@
 import errno
 import itertools
 import json
+import re
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -107,6 +108,16 @@ def test_a_full_disk_leaves_the_earlier_run_whole(command, monkeypatch):
     with pytest.raises(SystemExit, match=r"cannot write .*agent.pt.*No space"):
         command(*QUICK, "experiment=uqf", "seed=1", "hydra.run.dir=run")
     assert before == {name: Path("run", name).read_bytes() for name in before}
+
+
+def test_a_run_of_format_version_3_resumes_from_its_own_command_with_the_epochs_of_its_time(command, killed):
+    killed("search", *QUICK, "trainer.max_epochs=20", "hydra.run.dir=run")
+    path = Path("run/progress/run.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 3}))
+    command(*QUICK, "resume=run")
+    assert re.search(
+        r"(?s)Resuming after the stage search.*Fine-tuned", Path("run/torchwfa.log").read_text("utf-8")
+    )
 
 
 @pytest.mark.parametrize("kind", ["stages", "rounds"])

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import torchwfa
 from torchwfa import bars
 from torchwfa.deadline import seconds_left, time_limit
+from torchwfa.models.stochastic import StochasticWFA
 from torchwfa.threads import all_of, serial_blas, side_by_side
 
 
@@ -83,3 +84,15 @@ def test_bars_show_on_a_terminal_and_nowhere_else(terminal, monkeypatch, caplog)
     assert screen.getvalue().endswith("\r") if terminal else not screen.getvalue()
     assert "%" not in caplog.text
     assert not logging.getLogger("torchwfa").handlers
+
+
+def test_threads_leave_the_callers_random_numbers_alone(three_threads):
+    before = torch.get_rng_state()
+    side_by_side(lambda _: StochasticWFA.blank([4], 256, torch.zeros(4, 2)), range(30))
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_warning_names_the_callers_line():
+    with pytest.warns(UserWarning, match="too small") as caught:
+        torchwfa.fit(torchwfa.sample(torchwfa.tiger(), 50), estimate=False)
+    assert caught[0].filename == __file__

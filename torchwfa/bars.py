@@ -23,6 +23,7 @@ class _Bar(logging.Handler):
 
 
 _OPEN = ContextVar[_Bar | None]("bar", default=None)
+_HIDDEN = ContextVar("hidden", default=False)
 
 
 @contextmanager
@@ -31,7 +32,7 @@ def bar(title: str, total: float, unit: str, *, at_most: bool = False) -> Iterat
     watched = (
         getattr(sys.stderr, "isatty", bool)() and multiprocessing.current_process().name == "MainProcess"
     )
-    if _OPEN.get() is not None or not watched or not 0 < total < float("inf"):
+    if _OPEN.get() is not None or _HIDDEN.get() or not watched or not 0 < total < float("inf"):
         yield
         return
     from tqdm import tqdm
@@ -46,6 +47,11 @@ def bar(title: str, total: float, unit: str, *, at_most: bool = False) -> Iterat
         finally:
             logging.getLogger(__package__).removeHandler(own)
             _OPEN.reset(token)
+
+
+def hide() -> None:
+    """For a process that shares its terminal with one that leads."""
+    _HIDDEN.set(True)
 
 
 def advance(amount: float, unit: str) -> None:

@@ -4,7 +4,7 @@ import contextvars
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -73,6 +73,16 @@ def side_by_side(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     if faults:
         raise faults[0]
     return [results[number] for number in range(len(results))]
+
+
+class lazy(Generic[R]):
+    """`functools.cached_property`, without the one lock for all instances that it has in Python 3.11."""
+
+    def __init__(self, compute: Callable[[Any], R]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, _: type) -> R:
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 def all_of(*tasks: Callable[[], Any]) -> list[Any]:

@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 from torch import distributed
 
+from torchwfa import bars
 from torchwfa.cli import own_the_process, plain_messages
 from torchwfa.ranks import ALONE, Ranks, SharedError
 
@@ -52,6 +53,7 @@ def inherited() -> dict[str, str]:
 
 
 def follow(ranks: Ranks, meeting: str | None = None) -> None:
+    bars.hide()
     with suppress(SharedError), _joined(ranks, meeting):  # the first rank reports those
         work: Callable[[Ranks], object] = ranks.led(lambda: print)
         work(ranks)
@@ -78,7 +80,7 @@ def _followers(ranks: Ranks) -> Iterator[str]:
     own = max(1, threads // ranks.size)
     with tempfile.TemporaryDirectory() as folder, _on_the_loopback():
         meeting = str(Path(folder, "meeting"))
-        variables = inherited() | {"OMP_NUM_THREADS": str(own), "TQDM_DISABLE": "1"}
+        variables = inherited() | {"OMP_NUM_THREADS": str(own)}
         others = [
             subprocess.Popen(
                 [sys.executable, "-m", __name__, str(rank), str(ranks.size), meeting],

@@ -59,6 +59,13 @@ def finished(folder: Path, config: Config) -> bool:
     if (record := _latest(folder)) is None:
         return False
     under_way = (folder / SUBFOLDER / RECORD).exists()
+    # The default was 20 up to format version 3, and a run of that time goes on with it.
+    if (
+        record["version"] <= 3
+        and (under_way or config.resume is not None)
+        and config.trainer.max_epochs is None
+    ):
+        config.trainer.max_epochs = 20
     if changes := _changes(record["config"], _plain(config)):
         # Without resume=, a folder is simply used again, unless that would lose a killed run's work.
         at_stake = under_way and any((folder / SUBFOLDER).glob("*.pt")) and not (folder / FAULT).exists()

@@ -91,12 +91,20 @@ class _Cache(NullCache):
         )
 
 
+def _is_record(member: object) -> bool:
+    """A kernel knows a NamedTuple's fields only by their places."""
+    return isinstance(member, type) and issubclass(member, tuple)
+
+
 @functools.cache
 def version_of(name: str) -> str:
-    """A digest of all that a module's kernels can hold: its source, its numbers, and others' helpers."""
+    """A digest of all that a module's kernels can hold: its source, its numbers, and what it borrows."""
     module = sys.modules[name]
     members = vars(module).values()
-    others = {own.py_func.__module__ for own in members if isinstance(own, _Helper)} - {name}
+    borrowed = [
+        getattr(own, "py_func", own) for own in members if isinstance(own, _Helper) or _is_record(own)
+    ]
+    others = {own.__module__ for own in borrowed} - {name}
     sources = [Path(str(own)).read_bytes() for own in (module.__file__, simd.__file__, __file__)]
     numbers = [own for own in members if isinstance(own, Real)]
     tools = sys.version_info[:2], numba.__version__, llvmlite.__version__

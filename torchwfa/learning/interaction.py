@@ -308,7 +308,7 @@ def _warn_if_worse_than_random(curve: Sequence[Round]) -> None:
             f"the agent does worse than acting at random: round {number} earned {curve[number].mean:.4g}, "
             f"and the random policy {curve[0].mean:.4g}. Give it more steps; or this problem may need more "
             "memory than a few hundred states hold",
-            stacklevel=4,
+            stacklevel=5,
         )
 
 

@@ -67,7 +67,7 @@ class Judge:
         self._rng = np.random.default_rng([settings.seed, 7])
         if wfa is None:
             wfa, settings = _searched(Logged(sample, encoding, settings.objective), settings)
-        self._seeds = iter(np.random.default_rng([settings.seed, 12]).integers(2**31, size=MODELS).tolist())
+        self._seeds = np.random.default_rng([settings.seed, 12])
         self._settings, self._warm = settings, wfa._model()
         sample = sample if whole_log else subsampled(sample, _MOST_CELLS // wfa.num_states, self._rng)
         self.log = Logged(sample, encoding, settings.objective)
@@ -136,7 +136,7 @@ class Judge:
         for kind in kinds:
             first = self._rng.permutation(self.log.unit.max() + 1) % 2 == 0
             if not first.all():
-                tasks += [(units, kind, next(self._seeds)) for units in (first, ~first)]
+                tasks += [(units, kind, int(self._seeds.integers(2**31))) for units in (first, ~first)]
         return self._ranks.shared(partial(side_by_side, lambda task: self._refitted(*task)), tasks)
 
     def _refitted(self, units: NDArray, kind: Kind, seed: int) -> _Half:

@@ -60,6 +60,8 @@ class Tuned(NamedTuple):
     """As they were given."""
     shown: bool
     """Whether the observations are states already."""
+    paused: bool
+    """Whether the search lacked the room to double its states."""
 
 
 class Fitted(NamedTuple):
@@ -158,13 +160,16 @@ def fine_tuned(data: Data, settings: Settings, progress: Progress) -> Tuned:
     for lack in filter(
         None, (too_small(sample_of(data)), None if settings.renewal else one_action(sample_of(data)))
     ):
-        warnings.warn(lack, stacklevel=5)
+        warnings.warn(lack, stacklevel=6)
     asked, shown = settings, _shown(sample_of(learned), settings, progress)
     settings = settings.beside_a_critic() if shown or asked.wanted not in ("auto", MODEL) else settings
     settings = with_model_chosen(split, view.settings(settings))
-    if asked.wanted == "auto" and not (settings.epochs or shard.stored_steps):
-        settings = replace(settings, most_states=_STATES_BEFORE_A_CONTEST)
-    start, losses, kept = starting_wfa(split, shard, settings, progress), list[float](), 0
+    pauses = asked.wanted == "auto" and not (settings.epochs or shard.stored_steps)
+    start = starting_wfa(
+        split, shard, replace(settings, pause_at=_STATES_BEFORE_A_CONTEST if pauses else None), progress
+    )
+    paused = pauses and 2 * start.wfa.num_states > _STATES_BEFORE_A_CONTEST
+    losses, kept = list[float](), 0
     if settings.epochs:
         from torchwfa.learning.finetune import descended  # Lightning is slow to import
 
@@ -173,7 +178,7 @@ def fine_tuned(data: Data, settings: Settings, progress: Progress) -> Tuned:
         "init": encoding + progress.seconds.pop("init"),
         "finetune": float(sum(progress.seconds.values())),
     }
-    return Tuned(start, view, data, split, settings, losses, kept, seconds, asked, shown)
+    return Tuned(start, view, data, split, settings, losses, kept, seconds, asked, shown, paused)
 
 
 def _shown(sample: Trajectories, settings: Settings, progress: Progress) -> bool:
@@ -214,9 +219,12 @@ def planned(tuned: Tuned, progress: Progress) -> Fitted:
         return estimate_of(agent, view, start.wfa, tuned.data, settings, progress.ranks).to_stored()
 
     agent = from_stored(led("plan", contest))
-    if agent._planned is agent and 2 * agent.num_states > settings.most_states == _STATES_BEFORE_A_CONTEST:
-        roomy, choice = replace(settings, most_states=Settings.most_states), agent.choice
-        larger = start_of(led("regrow", partial(regrown, start, tuned.split, roomy)), tuned.split, roomy)
+    if tuned.paused and agent._planned is agent:
+        larger = start_of(
+            led("regrow", partial(regrown, start, tuned.split, settings)), tuned.split, settings
+        )
+        tuned.start.tried.update(larger.tried)
+        choice = agent.choice
         if larger.wfa.num_states > agent.num_states:
             agent = from_stored(led("replan", lambda: _plan(larger, tuned)._to_stored()))
             agent.choice, start = choice, larger

@@ -51,9 +51,11 @@ class Search:
         num_states: int | None,
         generator: torch.Generator,
         most_states: int,
+        pause_at: int | None = None,
     ) -> None:
         self.likelihood, self._held_out = Likelihood(train.head(_MOST_STEPS), family), held_out
         self._wanted, self._most, self._generator = num_states, most_states, generator
+        self._pause_at = pause_at or most_states
         self.tried: dict[int, float] = {}
         self.budget = _WORK_FOR_100_000_STEPS * math.sqrt(max(1, self.likelihood.num_steps / 1e5))
 
@@ -169,7 +171,7 @@ class Search:
         supported = self.likelihood.num_steps // (
             FEWEST_STEPS_FOR_A_ROW * self.likelihood.alphabet.num_actions
         )
-        return min(self._most, max(ROOMY, 4 * self._wanted if self._wanted else supported))
+        return min(self._most, self._pause_at, max(ROOMY, 4 * self._wanted if self._wanted else supported))
 
 
 def climbed(likelihood: Likelihood, start: Model, steps: int | None = None) -> Fit:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torchwfa.checks import MAX_LEARNED_STATES, check_choice, check_count, check_seed, check_weight
+from torchwfa.checks import check_choice, check_count, check_seed, check_weight
 from torchwfa.models.emission import Emission
 from torchwfa.models.emissions import FAMILIES, family_named
 from torchwfa.planning.solve import check_planner
@@ -51,7 +51,8 @@ class Settings:
     init: str = "auto"
     sketch_size: int | None = None
     search: bool = True
-    most_states: int = MAX_LEARNED_STATES
+    pause_at: int | None = None
+    """The states past which the search does not grow for now."""
     max_epochs: int | None = None
     learning_rate: float | None = None
     returns_weight: float = 0.3

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchwfa.checks import MAX_CELLS, USE_TENSOR_TRAIN, check_cells
+from torchwfa.checks import MAX_CELLS, MAX_LEARNED_STATES, USE_TENSOR_TRAIN, check_cells
 from torchwfa.data.encoding import count_joint, joined, partly_missing
 from torchwfa.data.names import Names
 from torchwfa.data.shard import WHOLE, Shard
@@ -66,10 +66,18 @@ def seen_by(model: str, split: Split) -> Split:
 
 def search_on(seen: Split, settings: Settings, generator: torch.Generator) -> Search:
     train, held_out = Corpus.of(seen.alphabet, seen.train), Corpus.of(seen.alphabet, seen.held_out)
-    alphabet, k = seen.alphabet, np.arange(1, settings.most_states + 1)
+    alphabet, k = seen.alphabet, np.arange(1, MAX_LEARNED_STATES + 1)
     emissions = len(alphabet.factor_sizes) * alphabet.num_actions * alphabet.num_readings
     most = np.count_nonzero(k * (alphabet.reward_levels.numel() * k + emissions) <= MAX_CELLS // 16)
-    return Search(train, held_out, family_of(settings.model), settings.num_states, generator, int(most))
+    return Search(
+        train,
+        held_out,
+        family_of(settings.model),
+        settings.num_states,
+        generator,
+        int(most),
+        settings.pause_at,
+    )
 
 
 def blank_wfa(model: str, names: Names, k: int, levels: Tensor) -> SignedWFA | StochasticWFA:
@@ -158,8 +166,9 @@ def regrown(start: Start, split: Split, settings: Settings) -> Stored:
     """What `start_of` reads, for a search that goes on with more room."""
     assert isinstance(start.wfa, StochasticWFA)
     search = search_on(seen := seen_by(settings.model, split), settings, settings.generator())
+    search.tried |= start.tried
     with search.watched():
-        return _stored(as_wfa(search.resumed(start.wfa._model()), seen), seen, start.tried | search.tried)
+        return _stored(as_wfa(search.resumed(start.wfa._model()), seen), seen, search.tried)
 
 
 def as_wfa(model: Model, seen: Split, *, offsets: bool = True) -> StochasticWFA:

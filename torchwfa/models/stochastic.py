@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from torchwfa.models.model import OPENING, Model
 from torchwfa.models.process import ProcessWFA, trust_in_start
 
 _LEAST_LOG_GAIN = -30.0
+_FORKING = threading.Lock()  # or one thread would restore what another had drawn from
 
 
 class Softmaxes(NamedTuple):
@@ -89,7 +91,7 @@ class StochasticWFA(ProcessWFA):
     @classmethod
     def blank(cls, factor_sizes: Sequence[int], num_states: int, reward_levels: Tensor) -> StochasticWFA:
         """One whose weights are about to be replaced, so it leaves the caller's random numbers alone."""
-        with torch.random.fork_rng(devices=[]):
+        with _FORKING, torch.random.fork_rng(devices=[]):
             return cls(len(reward_levels), factor_sizes, num_states, reward_levels=reward_levels)
 
     @classmethod

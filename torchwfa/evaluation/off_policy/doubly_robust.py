@@ -6,8 +6,6 @@
 If either the model or the weights are right, so is the value.
 """
 
-from functools import cached_property
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import diags_array
@@ -21,6 +19,7 @@ from torchwfa.evaluation.off_policy.within_bins import explained_within_bins
 from torchwfa.kernels.beliefs import CENTRES, nearest
 from torchwfa.kernels.clusters import k_means
 from torchwfa.kernels.lottery import Lottery
+from torchwfa.threads import lazy
 
 _FEWEST_CELLS, _CLUSTERED, _AT_ONCE = 8, 2000, 2**12
 _DRAWS, _RIDGE, _LEAST_VARIANCE = 4, 1.0, 0.05
@@ -83,7 +82,7 @@ class DoublyRobust:
         """[steps]; and the variance that comes of what they leave unbalanced."""
         return self._balancing.weights(occupancy.steps, self.cells.of(occupancy.steps.belief), occupancy.mass)
 
-    @cached_property
+    @lazy
     def own_weights(self) -> tuple[NDArray, float]:
         """Those of the policy that it was made for."""
         return self.weights(self.occupancy)
@@ -134,7 +133,7 @@ class DoublyRobust:
             ]
         return self._expected(survival) * total / _DRAWS
 
-    @cached_property
+    @lazy
     def _balancing(self) -> Balancing:
         """A residual's variance is the model's for the reward's level, plus a constant for each action."""
         action, levels = self.steps.action, self.log.encoding.levels.means[:, None]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +14,7 @@ from torchwfa.kernels.lottery import Lottery
 from torchwfa.models.model import Model
 from torchwfa.planning.pessimism import behaviour_values
 from torchwfa.policies.policy import Policy
+from torchwfa.threads import lazy
 
 # Episodes run until this share of the discounted weight is left. The rest is paid at the rate of late steps.
 _TAIL, _MOST_TIME = 0.02, 1000
@@ -31,17 +31,17 @@ class Occupancy:
     patience: float
     """A discount for rough values."""
 
-    @cached_property
+    @lazy
     def rewards(self) -> NDArray:
         """[steps]: as expected from the readings, which is far less noisy than a draw."""
         return self._expected(self.steps.model.rewards.T)
 
-    @cached_property
+    @lazy
     def use(self) -> NDArray:
         """[k, actions]: the share of the mass."""
         return np.asarray(self.steps.by_action(self.mass / self.mass.sum()) @ self.steps.belief[:, 0]).T
 
-    @cached_property
+    @lazy
     def returns(self) -> NDArray:
         """[episodes], less their luck: a control variate, from how far each reading raised a rough value."""
         model, episodes = self.steps.model, len(self.steps.lengths)

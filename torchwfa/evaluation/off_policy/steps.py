@@ -1,7 +1,6 @@
 """Logged or simulated steps, with a model's beliefs along them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +11,7 @@ from torchwfa.kernels import beliefs
 from torchwfa.kernels.posterior import padded
 from torchwfa.models.counts import LEAST_PROBABILITY
 from torchwfa.models.model import Model
+from torchwfa.threads import lazy
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,24 +33,24 @@ class Steps:
     after: NDArray
     """[steps, sensors]: the readings, with −1 for a missing one."""
 
-    @cached_property
+    @lazy
     def before(self) -> NDArray:
         """[steps, sensors]"""
         return lagged(self.after, self.lengths, self.first)
 
-    @cached_property
+    @lazy
     def opening(self) -> NDArray:
         """[episodes, 2, k]"""
         belief = np.where(self.midway[:, None], self.model.typical, self.model.reset(self.first))
         return np.stack([belief, belief], axis=1).astype(np.float32)
 
-    @cached_property
+    @lazy
     def next_belief(self) -> NDArray:
         """[steps, 2, k], if the process goes on."""
         readings = by_factor(self.model, self.after)
         return filtered(self.model, self.opening, self.lengths, self.action, self.level, readings)
 
-    @cached_property
+    @lazy
     def belief(self) -> NDArray:
         """[steps, 2, k], before each action."""
         return lagged(self.next_belief, self.lengths, self.opening)
@@ -60,7 +60,7 @@ class Steps:
         """[steps, k]"""
         return self.belief[:, 1]
 
-    @cached_property
+    @lazy
     def visits(self) -> NDArray:
         """[k, actions]"""
         return np.asarray(self.by_action(np.ones(len(self.action))) @ self.informed).T

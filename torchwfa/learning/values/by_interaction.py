@@ -128,7 +128,7 @@ class Contest:
         }
 
     def restore(self, stored: Stored) -> None:
-        self.choice, self._contested = Choice._from_stored(stored["choice"]), stored["contested"]
+        self.choice, self._contested = Choice._from_stored(stored["choice"]), stored.get("contested", False)
         self._losses, self._due = stored["losses"], stored["due"]
         if own := stored["critic"]:
             self._critic = AutomatonCritic.from_stored(own)
