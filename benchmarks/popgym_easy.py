@@ -32,13 +32,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-results", type=Path, help="a file that keeps the peer's runs")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", help="only these tasks")
     given = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     ours(Task("RepeatPreviousEasy", 0.95), 0, 2)  # loads the kernels, and Lightning
     header("Task", "Random", "RecurrentPPO", "torchwfa", "Reached", "Its seconds", "Ours")
     above, reached, quick = [], [], []
-    for task in tasks():
+    for task in (task for task in tasks() if task.name in (given.only or [task.name])):
         theirs = np.array([peers(task, seed, given.peer_results, EPISODES) for seed in range(given.seeds)])
         own, chance = np.array([ours(task, seed, EPISODES) for seed in range(given.seeds)]), at_random(task)
         noises = [np.linalg.norm(runs[:, 1]) / len(runs) for runs in (theirs, own)]

@@ -9,7 +9,7 @@ from math import asinh, exp, log
 
 
 def missing(reading, limits):
-    if reading is None or reading != reading:  # NaN
+    if reading in (None, "") or reading != reading:  # NaN
         return True
     return limits is not None and not limits[0] <= float(reading) <= limits[1]
 
@@ -159,7 +159,13 @@ class Critic(Tracker):
         seen = [
             (column([own], [y]) + 1) % (len(own["readings"]) + 1) - 1 for own, y in zip(sensors, readings)
         ]
-        if table := self.policy.get("table"):
+        if self.policy.get("chance"):
+            self.state, values = (self.state or 1) + sum(index + 1 for index in seen), []
+            for _ in self.policy["actions"]:
+                self.state = self.state * 48271 % (2**31 - 1)
+                values.append(self.state)
+            barred = [0] * len(values)
+        elif table := self.policy.get("table"):
             row = next(
                 (row for row in table[:-1] if row["readings"] == seen[: len(row["readings"])]), table[-1]
             )

@@ -252,3 +252,8 @@ def test_a_narrow_stream_escapes_what_it_cannot_write(monkeypatch):
     cli.own_the_process.__wrapped__()
     print("γ → é", end="", flush=True)
     assert stream.buffer.getvalue().decode("cp1252") == r"\u03b3 \u2192 é"
+
+
+def test_an_option_of_the_log_without_its_prefix_is_named(command):
+    with pytest.raises(SystemExit, match=r"write env\.terminated="):
+        command("env=log", "env.path=log.csv", "terminated=Gone")

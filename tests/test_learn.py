@@ -3,12 +3,14 @@
 import copy
 import itertools
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from test_exports import runner
 from toys import Echo, Lock, Scripted
 
 import torchwfa
@@ -109,7 +111,7 @@ def test_rounding_is_no_clear_difference(level):
     assert chosen_round(curve) == 2
 
 
-def test_an_agent_that_is_worse_than_random_comes_with_a_warning():
+def test_an_agent_that_is_worse_than_random_gives_way_to_chance_with_a_warning(tmp_path):
     steps = itertools.count()
 
     class Worsening(Scripted):
@@ -117,7 +119,22 @@ def test_an_agent_that_is_worse_than_random_comes_with_a_warning():
             return 0, float(next(steps) < 200), True, False, {}
 
     with pytest.warns(UserWarning, match="worse than acting at random: round 1 earned 0"):
-        torchwfa.learn(Worsening, steps=400, rounds=1)
+        torchwfa.learn(Worsening, steps=400, rounds=1).save(tmp_path / "agent.pt")
+    agent = torchwfa.load(tmp_path / "agent.pt")
+    assert (agent.choice.winner, agent.episode(0).value()) == (
+        "behaviour",
+        pytest.approx(agent.curve[0].mean, rel=1e-5),
+    )
+    torchwfa.export(agent, tmp_path, files=["critic.json"])
+    torchwfa.write_report(agent, tmp_path / "report.html")
+    exported, episode, taken = runner("critic")(tmp_path), agent.episode(0), []
+    for t in range(400):
+        taken.append(episode.act())
+        assert taken[-1] == (exported.step if t else exported.begin)([0])
+        episode.update(taken[-1], 0)
+    pairs = Counter(itertools.pairwise(taken))
+    assert len(pairs) == len(agent.actions) ** 2
+    assert max(pairs.values()) < 1.5 * min(pairs.values())
 
 
 def test_whole_episodes_are_reported_beside_the_five_values_of_a_round(tmp_path):

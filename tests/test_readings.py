@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -230,3 +231,11 @@ def test_readings_that_were_hardly_meant_as_categories(cells, message):
 def test_a_time_that_falls_is_no_reading():
     with pytest.raises(ValueError, match="falls at every step"):
         torchwfa.read_log(pd.DataFrame({"action": 0, "reward": 0, "observation": np.arange(99.5, 0, -1)}))
+
+
+@pytest.mark.parametrize("word", ["n/a", "None", " NA"])
+def test_a_gap_among_numbers_is_typed_as_it_was_logged(word):
+    agent = torchwfa.load(Path(__file__).parent / "data" / "format-3" / "binned.pt")
+    typed, missing = ({next(iter(agent.bins)): reading} for reading in (word, None))
+    first = (own if agent.sensors else next(iter(own.values())) for own in (typed, missing))
+    assert np.array_equal(*(agent.episode(own).belief() for own in first))

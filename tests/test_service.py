@@ -254,3 +254,10 @@ def test_a_codebook_beside_words_is_judged_again_with_a_renewal_a_rule_and_masks
     agent = quick_fit(data, model="codebook", rules="only ease if lamp == red", estimate=True)
     renewing = torchwfa.replan(agent, data, renewal={"swap": -100})
     assert renewing.estimate.value == pytest.approx(agent.estimate.value, rel=0.1)
+
+
+def test_a_unit_with_one_row_has_advice_but_no_surprise(agent):
+    table = pd.DataFrame({"Unit": ["a"], "Day": 0, "Look": "bad"})
+    advice = torchwfa.advise(agent, table)
+    assert (advice.action.tolist(), advice.unusual.tolist()) == (["swap"], [False])
+    assert advice.surprise.isna().all()

@@ -36,6 +36,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 _MOST_DEVICES = 256
+_UNKNOWN_KEY = re.compile(r"Could not override '(\w+)'")
 _PLUGIN = re.compile(r"Could not find 'hydra/(?:launcher|sweeper)/(joblib|optuna|submitit)")
 
 OmegaConf.register_new_resolver(
@@ -52,6 +53,8 @@ def faults_as_value_errors() -> Iterator[None]:
             raise ValueError(
                 f"Hydra's {plugin[1]} plugin is needed: pip install 'torchwfa[{plugin[1]}]'"
             ) from error
+        if (key := _UNKNOWN_KEY.search(str(error))) and key[1] in schema.Log.__dataclass_fields__:
+            raise ValueError(f"{key[1]} is an option of the log: write env.{key[1]}=") from error
         advice = """\nQuote a name with brackets, commas or accents twice, as in 'env.cost="Paid (€)"'"""
         raise ValueError(str(error) + advice * isinstance(error, OverrideParseException)) from error
 

@@ -17,6 +17,8 @@ from torchwfa.storage import write_text
 
 log = logging.getLogger(__name__)
 
+_VECTORS = {"policy.alpha", "policy.pg"}  # which no effort lets hold rules or a horizon
+
 
 @contextmanager
 def noting_warnings() -> Iterator[list[str]]:
@@ -73,7 +75,7 @@ def _export(run: Run, folder: Path) -> None:
         written, skipped = write_exports(rollouts, folder, QUICK)
         run.files |= {name: purpose(name, run.agent) for name in written}
         run.metrics["files"] += written
-        hopeful = bool(skipped)
+        hopeful = bool(skipped.keys() - (_VECTORS if run.agent.rules or run.agent.horizon else set()))
     run.metrics["not_exported"] = skipped
     for why in dict.fromkeys(skipped.values()):
         log.info("Did not write %s: %s", ", ".join(name for name in skipped if skipped[name] == why), why)

@@ -85,7 +85,7 @@ def _in_rounds(
             agent = interaction.run(folder, Progress(folder))
     data, metrics = interaction.recorder.trajectories(), {"seconds": interaction.seconds}
     split = split_of(agent._coded(settings.objective.as_judged(data, closed=True)), settings.generator())
-    return Run(agent, title, metrics | curve_metrics(agent.curve), split), data
+    return Run(agent, title, metrics | curve_metrics(agent), split), data
 
 
 def _at_once(

@@ -19,6 +19,7 @@ from torchwfa.data.gauges import Range
 PLAIN = "observation"
 """What stands for the sensor's name, where observations are plain."""
 
+NOT_A_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "<na>")
 _DESCRIPTIVE: dict[str, Any] = {"lone_sensor": "", "gauges": (), "ranges": (), "columns": ()}
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from torchwfa.data.bins import bin_of
 from torchwfa.data.cuts import midpoints
-from torchwfa.data.names import Names, as_number, is_missing, position, sensor_name
+from torchwfa.data.names import NOT_A_NUMBER, Names, as_number, is_missing, position, sensor_name
 
 Reading = str | float | None
 Observation = Reading | Sequence[Reading] | Mapping[str, Reading]
@@ -30,8 +30,10 @@ def by_name(names: Names, observation: Observation) -> tuple[NDArray, NDArray]:
         elif (index := position(reading, names.readings[j])) >= 0:
             indices[j] = index
         elif j in dict(names.bins):
-            sensor = names.key_of(j)
-            raise ValueError(f"{sensor} takes a finite number, or None if it is missing; got {reading!r}")
+            if str(reading).strip().lower() not in (*NOT_A_NUMBER, "none"):
+                raise ValueError(
+                    f"{names.key_of(j)} takes a finite number, or None if it is missing; got {reading!r}"
+                )
         else:
             _warn_of_unknown(reading, names.readings[j])
     return indices, numbers

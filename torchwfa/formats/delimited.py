@@ -12,10 +12,11 @@ import pandas as pd
 
 from torchwfa.checks import MAX_STEPS
 from torchwfa.data.bins import FEW_VALUES
+from torchwfa.data.names import NOT_A_NUMBER
 from torchwfa.formats.columns import Columns
 from torchwfa.formats.headers import HEAD_ROWS, header_names, likeness
 from torchwfa.formats.row_shapes import RowShapes
-from torchwfa.formats.table import EXACT_IN_A_FLOAT, NONE, NOT_A_NUMBER, Table
+from torchwfa.formats.table import EXACT_IN_A_FLOAT, NONE, Table
 from torchwfa.formats.text_files import opened_text
 from torchwfa.formats.unread import SUSPECT_ROWS, with_suspects
 

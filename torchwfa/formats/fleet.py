@@ -137,6 +137,6 @@ def _observations(table: Table, columns: Columns, names: Names, gaps: set[str], 
         (codes, labels), known = table.labels(column, gaps), names.readings[j]
         index = np.array([position(label, known) for label in labels])
         fine = (index >= 0) | np.equal(labels, "")
-        table.require(fine[codes], f"is none of the logged readings, {', '.join(known[:8])}", column)
+        table.require(fine[codes], f"is none of the logged readings: {', '.join(known[:8])}", column)
         found[:, j] = (np.append(raw_values(known), np.nan)[index] if edges else index)[codes]
     return found

@@ -17,7 +17,7 @@ from torchwfa.planning.graphs.rollouts import Rollouts
 from torchwfa.planning.graphs.table import Graph
 from torchwfa.policies.agent import Agent
 from torchwfa.policies.codebook_agent import CodebookAgent
-from torchwfa.policies.critics import TableCritic
+from torchwfa.policies.critics import ChanceCritic, TableCritic
 from torchwfa.policies.shield import ShieldedAgent
 from torchwfa.policies.value_agent import ValueAgent
 
@@ -85,7 +85,9 @@ def tracker_of(agent: Agent, most: int) -> dict[str, Any]:
 
 def critic_json(agent: ValueAgent) -> str:
     critic, body = agent._critic, dict[str, Any]()
-    if isinstance(critic, TableCritic):
+    if isinstance(critic, ChanceCritic):
+        body["chance"] = True
+    elif isinstance(critic, TableCritic):
         keys = [*critic.observations.tolist(), None]
         rows = zip(keys, critic.values.tolist(), critic.unsupported.astype(int).tolist(), strict=True)
         body["table"] = [dict(zip(("readings", "values", "barred"), row, strict=True)) for row in rows]

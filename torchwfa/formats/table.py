@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from torchwfa.data.names import tidy
+from torchwfa.data.names import NOT_A_NUMBER, tidy
 from torchwfa.formats.times import NOT_A_TIME, iso_times, months_or_numbers, parse_times
 from torchwfa.formats.tokens import is_number
 
 MAX_FILE_BYTES = 2**32
-NOT_A_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "<na>")
 NONE = "none"
 """Among numbers it may be a value, as of a dose, or a gap."""
 EXACT_IN_A_FLOAT = 2**53

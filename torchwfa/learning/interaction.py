@@ -26,11 +26,14 @@ from torchwfa.learning.settings import Settings
 from torchwfa.learning.values.by_interaction import Contest, lead
 from torchwfa.planning.solve import make_agent
 from torchwfa.policies.agent import Agent
-from torchwfa.policies.choice import MEMORYLESS, MODEL
+from torchwfa.policies.choice import BEHAVIOUR, MEMORYLESS, MODEL, OUTDONE, Choice
+from torchwfa.policies.critics import ChanceCritic
 from torchwfa.policies.curve import Round, WholeEpisodes
+from torchwfa.policies.estimate import around
 from torchwfa.policies.exploration import EpsilonGreedy, GoalDirected, Uniform
 from torchwfa.policies.loading import from_stored
 from torchwfa.policies.policy import Policy
+from torchwfa.policies.value_agent import ValueAgent
 from torchwfa.storage import PathLike
 from torchwfa.threads import serial_blas
 
@@ -142,8 +145,7 @@ class Interaction:
             else:
                 error.add_note(kept)
             raise
-        _warn_if_worse_than_random(self._curve)
-        return self._best()
+        return self._no_worse_than_random(self._best())
 
     def _rounds(self, done: int, progress: Progress) -> None:
         for number, end in list(enumerate([*self._ends, self._steps]))[done:]:
@@ -268,6 +270,30 @@ class Interaction:
         self._agents[number].curve = tuple(self._curve)
         return self._agents[number]
 
+    def _no_worse_than_random(self, agent: Agent) -> Agent:
+        """The uniform policy in its place, unless the settings asked for this kind."""
+        # An agent with too few episodes of its own goes by the last that had some.
+        curve, uniform = self._curve, self._curve[0]
+        measured = [n for n in range(1, chosen_round(curve) + 1) if curve[n].mean is not None]
+        if not measured or not _clearly_worse(curve, number := measured[-1], than=0):
+            return agent
+        replaced = self._settings.wanted == "auto"
+        warnings.warn(
+            f"the agent does worse than acting at random: round {number} earned {curve[number].mean:.4g}, "
+            f"and the random policy {uniform.mean:.4g}. {'So it is set to act at random. ' * replaced}"
+            "Give it more steps; or this problem may need more memory than a few hundred states hold",
+            stacklevel=5,
+        )
+        if not replaced or agent.choice is None:
+            return agent
+        points = {agent.choice.winner: curve[number], BEHAVIOUR: uniform}
+        returns = agent.choice.returns | {
+            name: around(own.mean or 0, own.stderr or 0) for name, own in points.items()
+        }
+        agent = ValueAgent(agent._planned, ChanceCritic(len(agent.actions), uniform.mean or 0.0))
+        agent.choice, agent.curve = Choice(BEHAVIOUR, OUTDONE, returns), tuple(curve)
+        return agent
+
     @contextmanager
     def _timing(self, stage: str) -> Iterator[None]:
         began = time.perf_counter()
@@ -298,18 +324,6 @@ def chosen_round(curve: Sequence[Round]) -> int:
 def _clearly_worse(curve: Sequence[Round], number: int, *, than: int) -> bool:
     scale = max(abs(point.mean or 0) + (point.stderr or 0) for point in curve)
     return lead(curve[than], curve[number], scale) > _CLEARLY_WORSE
-
-
-def _warn_if_worse_than_random(curve: Sequence[Round]) -> None:
-    # An agent with too few episodes of its own goes by the last that had some.
-    measured = [n for n in range(1, chosen_round(curve) + 1) if curve[n].mean is not None]
-    if measured and _clearly_worse(curve, number := measured[-1], than=0):
-        warnings.warn(
-            f"the agent does worse than acting at random: round {number} earned {curve[number].mean:.4g}, "
-            f"and the random policy {curve[0].mean:.4g}. Give it more steps; or this problem may need more "
-            "memory than a few hundred states hold",
-            stacklevel=5,
-        )
 
 
 def _standard_error(values: NDArray) -> float | None:

@@ -11,11 +11,12 @@ CANDIDATES = {
     MODEL: "the plan on a model of the process",
     VALUE: "the value automaton, which learns from returns alone",
     MEMORYLESS: "a table of the last observation",
-    BEHAVIOUR: "the likeliest of the logged decisions",
+    BEHAVIOUR: "the logger's likeliest decision, or in a simulator a random one",
 }
 ASKED = "The settings asked for it."
 SOUND = "A test found little in the history that predicts reward and that the model leaves out."
 SHOWN = "There are many observations, and a test found that the last one is all that matters."
+OUTDONE = "Acting at random earned clearly more than anything that was learned."
 DIVERGED = "The value automaton diverged in training, and was dropped."
 
 

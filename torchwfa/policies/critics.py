@@ -14,6 +14,8 @@ from torch import Tensor
 from torchwfa.data.features import Features
 from torchwfa.data.names import Names
 
+_MULTIPLIER, _MODULUS = 48_271, 2**31 - 1
+
 
 class Opinion(NamedTuple):
     values: NDArray
@@ -103,12 +105,36 @@ class TableCritic:
         return {"table": [torch.tensor(own) for own in (self.observations, self.values, self.unsupported)]}
 
 
-Critic = AutomatonCritic | TableCritic
+@dataclass(frozen=True, eq=False)
+class ChanceCritic:
+    """The uniform policy. An action must go by the state, so that holds a generator (Park and Miller's)."""
+
+    num_actions: int
+    worth: float
+
+    memory_size = 1
+
+    def after(self, memory: NDArray | None, action: NDArray, indices: NDArray, numbers: NDArray) -> Opinion:
+        luck = (1 if memory is None else memory[:, 0].astype(np.int64)) + (indices + 1).sum(axis=1)
+        draws = np.empty((len(action), self.num_actions))
+        for column in draws.T:
+            column[:] = luck = luck * _MULTIPLIER % _MODULUS
+        values = self.worth + 1e-6 * (abs(self.worth) or 1) * draws / _MODULUS
+        return Opinion(values, np.zeros(draws.shape, bool), draws[:, -1:])
+
+    def to_stored(self) -> dict[str, Any]:
+        return {"chance": self.worth}
+
+
+Critic = AutomatonCritic | TableCritic | ChanceCritic
 
 
 def critic_from_stored(stored: dict[str, Any], names: Names) -> Critic:
     critic: Critic
-    if "table" in stored:
+    if "chance" in stored:
+        critic = ChanceCritic(len(names.actions), float(stored["chance"]))
+        sound = np.isfinite(critic.worth)
+    elif "table" in stored:
         critic = TableCritic(*(own.numpy() for own in stored["table"]))
         sound = len(critic.observations) + 1 == len(critic.values) and np.isfinite(critic.values).all()
     else:

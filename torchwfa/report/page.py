@@ -55,7 +55,7 @@ def write_report(
     if evaluation is not None:
         run.metrics |= evaluation_metrics(evaluation)
     elif agent.curve:
-        run.metrics |= curve_metrics(agent.curve)
+        run.metrics |= curve_metrics(agent)
     write_page(run, path)
 
 

@@ -93,14 +93,16 @@ def _faithfulness(run: Run, outline: Outline) -> Markup:
         kind = "good" if close else "unsure"
         heading = "The graph is a close summary." if close else "The graph is only a sketch."
         worst = sorted(by_action, key=by_action.__getitem__)[:_MOST_ACTIONS]
-        parts = [f"{percent(by_action[own])} of “{action_label(run.agent._names, own, 30)}”" for own in worst]
-        text = f"Of the policy's choices, it makes {listed(parts, 'and')}. "
+        parts = [
+            f"{percent(by_action[own])} of its “{action_label(run.agent._names, own, 30)}”" for own in worst
+        ]
+        text = f"It agrees with the policy on {listed(parts, 'and')}. "
         if run.opinionated:
             text += (
                 f"In the learned model it {units.verb} {units.amount(outline.value)}, where the policy "
                 f"{units.verb} about {units.amount(run.model_value)}. "
             )
-        text += "The policy itself keeps finer track of the past."
+        text += "The policy itself keeps finer track of the past, and so does controller.json."
     return tag(f"p.callout.{kind}", tag("b", heading), " ", text)
 
 

@@ -1,12 +1,11 @@
 """Whether a policy is worth using, in a sentence, with the figures behind it."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torchwfa.evaluation.simulation import Evaluation
 from torchwfa.learning.interaction import chosen_round
 from torchwfa.policies.agent import Agent
-from torchwfa.policies.curve import Round
+from torchwfa.policies.choice import BEHAVIOUR
 from torchwfa.policies.estimate import NINETY_PERCENT, Estimate, Interval, around
 from torchwfa.report.words import Units, percent
 
@@ -91,14 +90,15 @@ def saving(estimate: Estimate, units: Units) -> str:
     text = f"It {'saves' if units.costs else 'gains'} about {units.money(gain)} {units.span}"
     if units.sign * other > 0 and (not units.costs or gain <= -other):
         text += f", {percent(gain / abs(other))} {'less' if units.costs else 'more'} than "
-        text += "the baseline" if estimate.baseline else "the logged decisions"
-        text += " cost" if units.costs else " earn"
+        verb = "cost" if units.costs else "earn"
+        text += f"the baseline {verb}s" if estimate.baseline else f"the logged decisions {verb}"
     return f"{text}."
 
 
-def curve_metrics(curve: Sequence[Round]) -> dict[str, Any]:
+def curve_metrics(agent: Agent) -> dict[str, Any]:
     """Every step of a user's environment counts against the budget, so these are all the measurements."""
-    uniform, chosen = curve[0], curve[chosen_round(curve)]
+    curve, at_random = agent.curve, agent.choice is not None and agent.choice.winner == BEHAVIOUR
+    uniform, chosen = curve[0], curve[0 if at_random else chosen_round(curve)]
     found = {"return_mean": chosen.mean, "return_stderr": chosen.stderr, "random_return": uniform.mean}
     points = [point._asdict() | {"whole": point.whole and point.whole._asdict()} for point in curve]
     metrics = {"curve": points, **found, "whole_episodes": chosen.whole and chosen.whole._asdict()}

@@ -40,7 +40,7 @@ def advise(
     """A row for each unit of a table like the log, in which a unit's last row needs no action and no reward.
 
     The columns are action, margin, risk, life, life_low, life_high, surprise, unusual and note.
-    A unit with a bad row has only a note.
+    A unit with a bad row has only a note, and one with a single row has no surprise.
 
     Args:
         within: the steps over which to reckon the risk.
@@ -88,7 +88,8 @@ def advise(
             ):
                 advice[name] = column(steps)
     if (monitor := agent._monitor) is not None:
-        advice["surprise"] = column(surprise := monitor.surprise(average, histories.lengths[possible] - 1))
+        surprise = monitor.surprise(average, steps := histories.lengths[possible] - 1)
+        advice["surprise"] = column(np.where(steps > 0, surprise, np.nan))  # a first reading had no forecast
         advice["unusual"] = column(surprise > _UNUSUAL, bool).reindex(advice.index, fill_value=False)
         for unit, sensor in zip(
             np.flatnonzero(advice.unusual),

@@ -18,7 +18,7 @@ from torchwfa.learning.values.automaton import SMALLEST, ValueAutomaton
 from torchwfa.learning.values.screening import Replay, in_pieces, replayed
 from torchwfa.policies.agent import Agent
 from torchwfa.policies.choice import SHOWN
-from torchwfa.policies.critics import AutomatonCritic, Critic
+from torchwfa.policies.critics import AutomatonCritic, Critic, TableCritic
 from torchwfa.policies.estimate import Coverage, Estimate, Interval, Rates
 from torchwfa.policies.objective import Objective
 from torchwfa.policies.value_agent import ValueAgent
@@ -68,6 +68,7 @@ class Unseen:
             self._second = whitened(
                 np.column_stack([value / (value.std() or 1), self._pooled]), _MOST_FEATURES
             )
+            assert isinstance(critic, TableCritic)
             weights = moments.weights(_shares(critic.rows(moments.indices), moments))
         self.valued = [
             self._valued(weights * (own.action == moments.action), own.value) for own in self._replays
