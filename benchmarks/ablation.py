@@ -38,25 +38,23 @@ def on_logs(folder: Path) -> None:
 
 
 def by_interaction() -> None:
-    def at_random(moments, features, gamma, seed, *, spectral):
-        return starting(moments, features, gamma, seed, spectral=False)
+    def at_random(moments, features, gamma, seed, **options):
+        return starting(moments, features, gamma, seed, **options | {"spectral": False})
 
     starting, trials = ValueAutomaton.starting, [own for own in values.TRIALS if own.name in REMEMBERING]
     header(
         "Problem",
         "The model alone",
-        "Seconds",
         "Returns, from a random start",
-        "Seconds",
         "From the spectral start",
-        "Seconds",
+        "With a general core",
     )
     for trial in trials:
         runs = [values.run(trial, 0, candidate="model")]
         with mock.patch.object(ValueAutomaton, "starting", at_random):
             runs.append(values.run(trial, 0, candidate="value"))
-        runs.append(values.run(trial, 0, candidate="value"))
-        row(trial.name, *(cell for value, _, seconds in runs for cell in (f"{value:.3g}", f"{seconds:.0f}")))
+        runs += [values.run(trial, 0, candidate="value", model=model) for model in ("auto", "tt")]
+        row(trial.name, *(f"{value:.2f} in {seconds:.0f} s" for value, _, seconds in runs))
 
 
 def main() -> None:

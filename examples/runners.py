@@ -187,10 +187,15 @@ class Critic(Tracker):
 
     def advance(self, x):
         w = self.policy["weights"]
-        h, rank = self.state or w["beta"], len(w["V"])
-        gates = [(y + b) / (1 + abs(y + b)) for y, b in zip(times(x, w["W"]), w["bias"])]
-        gated = times([y * gate for y, gate in zip(times(h, w["U"]), gates)], w["V"])
-        moved = [h[0], *[y + z + h[0] * c for y, z, c in zip(times(h, w["A"]), gated, gates[rank:])][1:]]
+        h = self.state or w["beta"]
+        gates, inner = [y + b for y, b in zip(times(x, w["W"]), w["bias"])], times(h, w["U"])
+        if "G" in w:
+            inner = times(x, [times(inner, core) for core in w["G"]])
+        else:
+            gates = [y / (1 + abs(y)) for y in gates]
+            inner = [y * gate for y, gate in zip(inner, gates)]
+        gated = times(inner, w["V"])
+        moved = [h[0], *[y + z + h[0] * c for y, z, c in zip(times(h, w["A"]), gated, gates[-len(h) :])][1:]]
         size = sum(map(abs, moved)) / len(moved) or 1
         self.state = [y / size for y in moved]
 

@@ -189,10 +189,13 @@ def test_the_winner_is_an_agent_like_any_other(winner, tmp_path):
 
 
 @pytest.mark.usefixtures("brief")
-@pytest.mark.parametrize("candidate", ["value", "behaviour"])
-def test_the_module_the_agent_and_its_export_agree(candidate, tmp_path):
+@pytest.mark.parametrize(("candidate", "model"), [("value", "auto"), ("behaviour", "auto"), ("value", "tt")])
+def test_the_module_the_agent_and_its_export_agree(candidate, model, tmp_path):
     data = recall(gauge=True)
-    agent = torchwfa.fit(data, GAMMA, candidate=candidate, rules="never 0 if card == 1", estimate=False)
+    agent = torchwfa.fit(
+        data, GAMMA, candidate=candidate, model=model, rules="never 0 if card == 1", estimate=False
+    )
+    assert ("cell.G" in agent._critic.weights) == (model == "tt")
     moments = Moments.of(data, agent._critic.features)
     reading, weights = ValueAutomaton.of(agent._critic).along(moments), agent._critic.weights
     replay = replayed(agent, data, moments)
@@ -210,6 +213,14 @@ def test_the_module_the_agent_and_its_export_agree(candidate, tmp_path):
             critic.step([data.observation[t, 0], data.raw["heat"][t], data.reward[t]], str(data.action[t]))
         )
     assert said == list(map(str, replay.action[:41]))
+
+
+def test_a_general_core_learns_and_leaves_the_diagonal(monkeypatch, tmp_path):
+    monkeypatch.setattr(training, "_FEWEST_UPDATES", 100)
+    torchwfa.fit(recall(), GAMMA, candidate="value", model="tt", estimate=False).save(tmp_path / "agent.pt")
+    agent = torchwfa.load(tmp_path / "agent.pt")
+    assert share_recalled(agent) > 0.9
+    assert agent._critic.weights["cell.G"].triu(1).abs().max() > 0.01
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e9])

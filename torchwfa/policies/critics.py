@@ -53,8 +53,12 @@ class AutomatonCritic:
         parts = features.flags(action, indices), features.scores(now, before)
         x = features.dense(*map(torch.from_numpy, parts)).numpy()
         gates = x @ w["W"] + w["bias"]
-        gates /= 1 + np.abs(gates)
-        moved = h @ w["A"] + (h @ w["U"] * gates[:, :rank]) @ w["V"] + h[:, :1] * gates[:, rank:]
+        if "G" in w:
+            inner = ((h @ w["U"])[:, None] @ np.tensordot(x, w["G"], 1))[:, 0]
+        else:
+            gates /= 1 + np.abs(gates)
+            inner = h @ w["U"] * gates[:, :rank]
+        moved = h @ w["A"] + inner @ w["V"] + h[:, :1] * gates[:, -k:]
         moved[:, 0] = h[:, 0]
         size = np.abs(moved).mean(axis=1, keepdims=True)
         h = moved / np.where(size == 0, 1, size)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softsign
+from torch.nn.functional import pad, softsign
 
 from torchwfa.automata.cell import KINDS, Cell
+from torchwfa.checks import check_cells
 from torchwfa.data.features import Features, Moments
 from torchwfa.data.series import discounted_sums
 from torchwfa.policies.critics import AutomatonCritic
@@ -21,6 +22,7 @@ SMALLEST = 32
 """The states of one that has no spectral part."""
 
 _FREE_STATES, _RANK, _HIDDEN, _AT_ONCE = 24, 16, 128, 2**14
+_CPU: dict[str, Any] = {"device": "cpu", "dtype": torch.float32}
 
 
 class Reading(NamedTuple):
@@ -34,21 +36,49 @@ class Reading(NamedTuple):
     """The logits of the behaviour policy."""
 
 
+class DiagonalTrain(Cell):
+    """B(x) = A + U G(x) V + e₀c: a tensor train over state, input and next state, with G(x) diagonal."""
+
+    def __init__(self, inputs: int, k: int) -> None:
+        super().__init__(inputs, k, KINDS["affine"], _RANK, table=False, sparse=False, **_CPU)
+
+    def mean_core(self, x: Tensor) -> Tensor:
+        """[n, inputs] → [rank, rank]"""
+        return softsign(x @ self.W[:, :_RANK] + self.bias[:_RANK]).mean(dim=0).diag()
+
+
+class GeneralTrain(DiagonalTrain):
+    """With G(x) = Σᵢ xᵢ Gᵢ, of free matrices, and c linear in x. A step costs inputs × k²."""
+
+    def __init__(self, inputs: int, k: int) -> None:
+        check_cells("the general core's matrices", inputs, k, k, limit=2**24, advice="leave out model=tt")
+        super().__init__(inputs, k)
+        self.G = nn.Parameter(self.W.detach()[:, :_RANK].diag_embed())
+        self.W, self.bias = (nn.Parameter(own.detach()[..., _RANK:].clone()) for own in (self.W, self.bias))
+
+    def mean_core(self, x: Tensor) -> Tensor:
+        return torch.tensordot(x.mean(dim=0), self.G, dims=1)
+
+    def _transitions(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, list[Tensor]]:
+        B = torch.cat([self.A[None], self.U @ self.G @ self.V])
+        B[:, 0] += torch.cat([self.bias[None], self.W])
+        return pad(x, (1, 0), value=1), [B]
+
+
 class ValueAutomaton(nn.Module):
     """Q = centre + scale · (V + A − mean A), as in a duelling network (Wang et al., 2016)."""
 
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, features: Features, k: int, seed: int = 0) -> None:
+    def __init__(self, features: Features, k: int, seed: int = 0, *, general: bool = False) -> None:
         super().__init__()
         self.features, actions = features, features.sizes[0]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            own = {"device": "cpu", "dtype": torch.float32}
-            self.cell = Cell(features.width, k, KINDS["affine"], _RANK, table=False, sparse=False, **own)
+            self.cell = (GeneralTrain if general else DiagonalTrain)(features.width, k)
             sizes = (k + features.width, _HIDDEN), (_HIDDEN, 1 + actions), (_HIDDEN, actions)
-            self.hidden, self.head, self.clone = (nn.Linear(*size, **own) for size in sizes)  # type: ignore[arg-type]
+            self.hidden, self.head, self.clone = (nn.Linear(*size, **_CPU) for size in sizes)
         self.head.weight.data *= 0.1
         self.clone.weight.data *= 0
         self.register_buffer("centre", torch.zeros((), dtype=torch.float64))
@@ -57,12 +87,21 @@ class ValueAutomaton(nn.Module):
     @classmethod
     @torch.no_grad()
     def starting(
-        cls, moments: Moments, features: Features, gamma: float, seed: int, *, spectral: bool
+        cls,
+        moments: Moments,
+        features: Features,
+        gamma: float,
+        seed: int,
+        *,
+        spectral: bool,
+        general: bool = False,
     ) -> ValueAutomaton:
         """With the reward-weighted Hankel matrix's states, if `spectral`, beside some random ones."""
         system = reward_system(moments, features, torch.Generator().manual_seed(seed)) if spectral else None
         rank = 0 if system is None else len(system.A)
-        automaton = cls(features, max(SMALLEST, math.ceil((rank + _FREE_STATES) / 8) * 8), seed)
+        automaton = cls(
+            features, max(SMALLEST, math.ceil((rank + _FREE_STATES) / 8) * 8), seed, general=general
+        )
         if system is not None and rank:
             automaton._take_on(system)
         stops = np.append(np.flatnonzero(moments.first)[1:], len(moments.first))[moments.episode]
@@ -73,7 +112,7 @@ class ValueAutomaton(nn.Module):
 
     @classmethod
     def of(cls, critic: AutomatonCritic) -> ValueAutomaton:
-        automaton = cls(critic.features, len(critic.weights["cell.A"]))
+        automaton = cls(critic.features, len(critic.weights["cell.A"]), general="cell.G" in critic.weights)
         automaton.load_state_dict(critic.weights)
         return automaton
 
@@ -92,9 +131,8 @@ class ValueAutomaton(nn.Module):
 
     def mean_step(self, x: Tensor) -> Tensor:
         """M [k − 1, k − 1]: the mean of the steps' matrices, without the constant state."""
-        cell, rank = self.cell, len(self.cell.V)
-        gates = softsign(x @ cell.W[:, :rank] + cell.bias[:rank]).flatten(0, -2).mean(dim=0)
-        return (cell.A + cell.U * gates @ cell.V)[1:, 1:]
+        cell = self.cell
+        return (cell.A + cell.U @ cell.mean_core(x.flatten(0, -2)) @ cell.V)[1:, 1:]
 
     def along(self, moments: Moments) -> Reading:
         """[moments, n]"""

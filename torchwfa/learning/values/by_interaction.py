@@ -145,7 +145,12 @@ class Contest:
         from torchwfa.learning.values import training  # Lightning is slow to import
 
         start = ValueAutomaton.starting(
-            moments, features, gamma, settings.seed, spectral=settings.init != "random"
+            moments,
+            features,
+            gamma,
+            settings.seed,
+            spectral=settings.init != "random",
+            general=settings.model == "tt",
         )
         log.debug("The spectral start has %d states", start.cell.k)
         # More data can show a longer memory, and then it begins again.

@@ -59,7 +59,12 @@ def contested(planned: Agent, data: Trajectories, settings: Settings) -> Agent:
     features, gamma = Features.fit(data), settings.objective.patience
     moments = moments_of(episodes_of(pieces, ~choosing & ~judging), features, settings)
     start = ValueAutomaton.starting(
-        moments, features, gamma, settings.seed, spectral=settings.init != "random"
+        moments,
+        features,
+        gamma,
+        settings.seed,
+        spectral=settings.init != "random",
+        general=settings.model == "tt",
     )
     from torchwfa.learning.values.training import FROM_A_LOG, Diverged, trained  # Lightning is slow to import
 
