@@ -45,7 +45,7 @@ def alone(folder: Path, suite: str, name: str) -> None:
     """Print one problem's seconds and score."""
     problem = next(own for own in problems(folder, suite) if own.name == name)
     measure = run if suite == "small" else hard.learned
-    measure(problem, 0, 2000)  # loads the kernels
+    run(problem, 0, 2000, num_states=40, max_epochs=1)  # loads the kernels, and Lightning
     result = measure(problem, 0)
     print(json.dumps([result.seconds, result.score]))
 

@@ -143,3 +143,10 @@ def test_a_render_mode_is_taken_and_nothing_is_drawn():
     assert gymnasium.make("torchwfa/Gridworld-v0", render_mode=None).render_mode is None
     with pytest.warns(UserWarning, match="draws nothing"):
         assert gymnasium.make("torchwfa/Tiger-v0", render_mode="rgb_array").render_mode is None
+
+
+def test_one_episode_takes_the_steps_of_a_batch_of_one():
+    maze, actions = torchwfa.gridworld("rooms"), np.random.default_rng(0).integers(4, size=(2000, 1))
+    batch, alone = (maze._begin(1, np.random.default_rng(1), False) for _ in range(2))
+    for action in actions:
+        assert alone.step_alone(action.item()) == tuple(field.item() for field in batch.step(action))

@@ -37,6 +37,11 @@ class Episodes(ABC):
     def step(self, action: NDArray) -> Step:
         """action: [batch], in range. What an episode gives after it has ended is not read."""
 
+    def step_alone(self, action: int) -> tuple[Any, float, bool]:
+        """The same for a batch of one, without that axis. Its rewards are not averaged."""
+        observation, reward, terminated = self.step(np.array([action]))
+        return observation[0], float(reward[0]), bool(terminated[0])
+
 
 class Environment(Named, ABC):
     """A process that can be simulated."""

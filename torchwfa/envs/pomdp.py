@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -151,6 +152,15 @@ class _Episodes(Episodes):
             moved = pomdp._operators.advanced(self._belief, action, observation[:, None])
             self._belief = moved / moved.sum(axis=1, keepdims=True)
         return Step(observation, reward, np.zeros(len(pair), dtype=bool))
+
+    def step_alone(self, action: int) -> tuple[Any, float, bool]:
+        pomdp, (cumulative, bounds) = self._pomdp, self._pomdp._lottery
+        pair = self._state.item() * len(pomdp.actions) + action
+        drawn = bisect_left(
+            cumulative.data, pair + self._rng.random(), bounds.item(pair), bounds.item(pair + 1) - 1
+        )
+        self._state[0] = pomdp._outcomes.next_state[drawn]
+        return pomdp._outcomes.observation[drawn], pomdp._outcome_rewards.item(drawn), False
 
 
 def distributions(name: str, table: ArrayLike) -> NDArray:
