@@ -70,9 +70,16 @@ def test_lambda_returns_mix_the_n_step_returns():
     reward, value = np.random.default_rng(0).normal(size=(2, 1, 6))
     n_step = [reward[0, :n] @ 0.9 ** np.arange(n) + 0.9**n * value[0, n] for n in range(1, 6)]
     mixed = 0.3 * 0.7 ** np.arange(4) @ n_step[:4] + 0.7**4 * n_step[4]
-    assert lambda_returns(reward, np.full((1, 6), 0.9), value, np.full((1, 6), 0.7))[0, 0] == pytest.approx(
-        mixed
-    )
+    returns = lambda_returns(reward, np.full((1, 6), 0.9), value, value, np.full((1, 6), 0.7))
+    assert returns[0, 0] == pytest.approx(mixed)
+
+
+def test_lambda_returns_keep_the_optimal_values_whatever_was_explored():
+    pays, actions = np.array([1.0, -3.0, 0.5]), np.random.default_rng(0).integers(3, size=(4, 9))
+    best = np.full((4, 9), pays.max() / (1 - 0.9))
+    optimal = pays[actions] + 0.9 * best
+    returns = lambda_returns(pays[actions], np.full((4, 9), 0.9), best, optimal, np.full((4, 9), 0.7))
+    assert returns == pytest.approx(optimal[:, :-1])
 
 
 def test_the_spectral_start_holds_just_the_past_that_pays():

@@ -33,14 +33,14 @@ class Regime(NamedTuple):
     trace: float
     """λ"""
     cuts: bool
-    """Whether a trace ends at an action that is not greedy, as in Watkins's Q(λ); or else as in Peng's."""
+    """Whether a trace ends at an action that is not greedy, as in Watkins's Q(λ)."""
     support: float
     """As in `AutomatonCritic`."""
     most_updates: int
 
 
 FROM_A_LOG = Regime(trace=0.9, cuts=True, support=0.1, most_updates=3000)
-# Peng's traces converge where the behaviour policy follows the greedy one (Kozuno et al., 2021).
+# Uncut traces converge where the behaviour policy stays near the greedy one.
 BY_INTERACTION = Regime(trace=0.8, cuts=False, support=0.0, most_updates=1000)
 
 
@@ -105,12 +105,11 @@ class QLearner(pl.LightningModule):
         barred = ~batch.allowed | unlikely(logits, self._regime.support)
         greedy = np.where(barred, -np.inf, own.values.detach().numpy()).argmax(axis=2)
         centre, scale = automaton.centre.item(), automaton.scale.item()
-        ahead = centre + scale * np.take_along_axis(slow.values.numpy(), greedy[..., None], 2)[..., 0].astype(
-            float
-        )
+        ahead = np.take_along_axis(slow.values.numpy(), np.dstack([greedy, batch.action]), 2).astype(float)
+        best, logged = centre + scale * np.moveaxis(ahead, 2, 0)
         follows = batch.action == greedy if self._regime.cuts else batch.action >= 0
         returns = lambda_returns(
-            batch.reward, self._gamma * batch.goes_on, ahead, self._regime.trace * follows
+            batch.reward, self._gamma * batch.goes_on, best, logged, self._regime.trace * follows
         )
 
         action = torch.from_numpy(batch.action[:, :-1]).long()
