@@ -156,10 +156,10 @@ class Contest:
         # More data can show a longer memory, and then it begins again.
         if self._critic is not None and start.cell.k < 1.5 * len(self._critic.weights["cell.A"]):
             start = ValueAutomaton.of(self._critic)
+        led = self.choice.winner == VALUE and self._critic is not None
+        regime = training.AS_THE_LEADER if led else training.AS_A_RIVAL
         try:
-            self._critic = training.trained(
-                start, moments, gamma, training.BY_INTERACTION, settings.seed + number
-            )
+            self._critic = training.trained(start, moments, gamma, regime, settings.seed + number)
         except training.Diverged:
             warnings.warn(DIVERGED, stacklevel=1)
             self._critic = None

@@ -34,14 +34,18 @@ class Regime(NamedTuple):
     """λ"""
     cuts: bool
     """Whether a trace ends at an action that is not greedy, as in Watkins's Q(λ)."""
+    corrects: bool
+    """Whether a trace gives back what such an action cost, as in Q*(λ). With neither, it is Peng's."""
     support: float
     """As in `AutomatonCritic`."""
     most_updates: int
 
 
-FROM_A_LOG = Regime(trace=0.9, cuts=True, support=0.1, most_updates=3000)
-# Uncut traces converge where the behaviour policy stays near the greedy one.
-BY_INTERACTION = Regime(trace=0.8, cuts=False, support=0.0, most_updates=1000)
+FROM_A_LOG = Regime(trace=0.9, cuts=True, corrects=False, support=0.1, most_updates=3000)
+# Peng's traces are safe on another policy's data (Kozuno et al., 2021). Corrected ones are less noisy,
+# but converge only where the behaviour policy stays near the greedy one.
+AS_A_RIVAL = Regime(trace=0.8, cuts=False, corrects=False, support=0.0, most_updates=1000)
+AS_THE_LEADER = AS_A_RIVAL._replace(corrects=True)
 
 
 class Diverged(Exception):
@@ -105,7 +109,8 @@ class QLearner(pl.LightningModule):
         barred = ~batch.allowed | unlikely(logits, self._regime.support)
         greedy = np.where(barred, -np.inf, own.values.detach().numpy()).argmax(axis=2)
         centre, scale = automaton.centre.item(), automaton.scale.item()
-        ahead = np.take_along_axis(slow.values.numpy(), np.dstack([greedy, batch.action]), 2).astype(float)
+        pair = np.dstack([greedy, batch.action if self._regime.corrects else greedy])
+        ahead = np.take_along_axis(slow.values.numpy(), pair, 2).astype(float)
         best, logged = centre + scale * np.moveaxis(ahead, 2, 0)
         follows = batch.action == greedy if self._regime.cuts else batch.action >= 0
         returns = lambda_returns(
