@@ -80,7 +80,7 @@ class Search:
         """From the result of a search on part of this data, and what that search has `overspent`."""
         self.likelihood.work = overspent
         start = em(self.likelihood, perturbed(self.likelihood, model, 0.002, 0.0, self._generator), 6)
-        best = self.grown(start, tries=int(grow), share=1 / 3, by_turns=False)
+        best = self.grown(start, tries=int(grow), share=1 / 3, by_turns=False, rescues=True)
         return self.finished(best, final=final)
 
     def watched(self) -> AbstractContextManager[None]:
@@ -101,10 +101,13 @@ class Search:
         """Up to the size that was asked for. It comes last, since copies would share out the counts."""
         return with_copies(model, self._wanted or model.num_states)
 
-    def grown(self, best: Fit, tries: int, share: float, *, by_turns: bool = True) -> Fit:
+    def grown(
+        self, best: Fit, tries: int, share: float, *, by_turns: bool = True, rescues: bool = False
+    ) -> Fit:
         """Split, climb and merge, until so many tries in a row fail or this share of the budget is spent.
 
         by_turns: whether every other try splits by memory. Only copies can break a symmetry.
+        rescues: whether a try that overfits is merged back, as it may still hold a better optimum.
         """
         likelihood, failures = self.likelihood, 0
         for by_memory in itertools.cycle((False, by_turns)):
@@ -121,6 +124,10 @@ class Search:
             larger = pruned(likelihood, climbed(likelihood, start, ASCENT_STEPS * (4 if failures else 1)))
             log.debug("Tried %d states and kept %d: score %.1f", start.num_states, larger.k, larger.score)
             better = larger.score > best.score + _CLEAR_GAIN and self.held_out(larger) > self.held_out(best)
+            if rescues and not better and larger.score > best.score + _CLEAR_GAIN:
+                rescued = self.validated(larger)
+                if better := self.held_out(rescued) > self.held_out(best) + _CLEAR_GAIN:
+                    larger = rescued
             failures = 0 if better else failures + 1
             if better or (larger.k <= best.k and larger.score > best.score):
                 best = larger
