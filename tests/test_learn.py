@@ -148,7 +148,7 @@ def test_whole_episodes_are_reported_beside_the_five_values_of_a_round(tmp_path)
         steps, states, episodes, _, _ = point
         assert point == pytest.approx((steps, states, episodes, 2 - 0.5**9, 0))
         assert point.whole.mean == 60
-    assert curve_metrics(agent.curve)["whole_episodes"]["mean"] == 60
+    assert curve_metrics(agent)["whole_episodes"]["mean"] == 60
 
 
 def test_episodes_that_end_before_the_cut_do_not_stand_for_all():

@@ -185,7 +185,7 @@ def test_a_logs_column_of_allowed_actions(written):
 
 
 def test_the_estimate_respects_a_logs_masks():
-    agent = torchwfa.fit(torchwfa.sample(Shop, 3000, episode_length=5), gamma=0.5, **QUICK)
+    agent = torchwfa.fit(torchwfa.sample(Shop, 10_000, episode_length=5), gamma=0.5, **QUICK)
     assert 2.2 < agent.estimate.low <= 2 * 1.25 <= agent.estimate.high < 2.7
 
 

@@ -113,10 +113,12 @@ class Judged:
     def _occupancies(self, policy: Policy, *models: Model) -> Iterator[Occupancy]:
         """Enough episodes that chance adds little to the log's own error."""
         log, rng = self._log, np.random.default_rng([self._seed, 2])
-        affordable = _SIMULATED_STEPS * (
-            1 - min(log.gamma, 1 - 1 / (log.horizon or math.inf)) * (1 - log.ends.mean())
+        # A return spans about 1 / rate steps, so the log is worth that many times fewer episodes.
+        rate = 1 - min(log.gamma, 1 - 1 / (log.horizon or math.inf)) * (1 - log.ends.mean())
+        steps = len(log.age)
+        wanted = min(
+            max(1.5 * math.sqrt(steps), log.data.num_episodes, rate * steps), rate * _SIMULATED_STEPS
         )
-        wanted = min(max(1.5 * math.sqrt(len(log.age)), log.data.num_episodes), affordable)
         episodes = int(np.clip(wanted, _FEWEST_EPISODES, _MOST_EPISODES))
         occupancies = occupancies_in(models, policy, log.gamma, log.horizon, episodes, rng)
         advance(len(models), "models")
