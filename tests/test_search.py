@@ -16,7 +16,8 @@ from torchwfa.learning import corpus
 from torchwfa.learning.corpus import Corpus
 from torchwfa.learning.likelihood import Likelihood
 from torchwfa.learning.merging import merge_losses
-from torchwfa.learning.smoothing import smoothed, with_resets
+from torchwfa.learning.search import Search, climbed
+from torchwfa.learning.smoothing import held_out_smoothing, smoothed, with_resets
 from torchwfa.models.counts import Counts
 from torchwfa.models.emissions.categorical import Categorical
 from torchwfa.models.model import Model
@@ -193,3 +194,36 @@ def test_a_rare_action_is_tied_only_if_it_forgets_the_state(resets):
     model = with_resets(likelihood, smoothed(likelihood, counts), counts)
     assert (model.transition[1].std(dim=0).max() < 1e-6) == resets
     assert model.transition[0].diagonal().min() > 0.7
+
+
+def sticky_search(steps=2000, seed=0):
+    """Two states that seldom change, each with a leaning among ten readings."""
+    rng = np.random.default_rng(seed)
+    state = (rng.random(2 * steps) < 0.05).cumsum() % 2
+    seen = rng.integers(5, size=2 * steps) + 5 * (state ^ (rng.random(2 * steps) < 0.2))
+    nothing = np.zeros((2 * steps // 50, 50), int)
+    whole = Corpus.of(*encode(Trajectories(nothing, seen.reshape(-1, 50), nothing)))
+    train, held_out = map(whole.take, np.array_split(np.arange(len(whole)), 2))
+    return Search(train, held_out, Categorical, None, torch.Generator().manual_seed(seed), 64), held_out
+
+
+def test_states_that_memorise_are_smoothed_more_than_leaving_one_out_would():
+    search, held_out = sticky_search()
+    likelihood = search.likelihood
+    gains = {}
+    for k in (2, 32):
+        counts = climbed(likelihood, random_model(likelihood, k, 1)).counts
+        imagined, value = held_out_smoothing(likelihood, counts, held_out)
+        assert value == pytest.approx(
+            held_out.sweep(likelihood.m_step(counts.plus(imagined), 0)).log_likelihood
+        )
+        gains[k] = value - held_out.sweep(smoothed(likelihood, counts)).log_likelihood
+    assert -0.01 < gains[2] < 5 < 50 < gains[32]
+
+
+def test_a_try_that_overfits_is_merged_back_to_the_states_that_it_found():
+    search, _ = sticky_search()
+    one, many = (climbed(search.likelihood, random_model(search.likelihood, k, 1)) for k in (1, 32))
+    assert many.score > one.score
+    assert search.held_out(many) < search.held_out(one)
+    assert 2 <= search._improvement(many, one).k <= 3

@@ -15,8 +15,9 @@ from torchwfa.learning.corpus import Corpus
 from torchwfa.learning.em import Fit, em
 from torchwfa.learning.likelihood import Likelihood
 from torchwfa.learning.merging import merged, pruned, shrunk
-from torchwfa.learning.smoothing import FEWEST_STEPS_FOR_A_ROW, smoothed, with_resets
+from torchwfa.learning.smoothing import FEWEST_STEPS_FOR_A_ROW, held_out_smoothing, with_resets
 from torchwfa.learning.splitting import perturbed, replicated, split_by_memory, tied, with_copies
+from torchwfa.models.counts import Counts
 from torchwfa.models.emission import Emission
 from torchwfa.models.model import Model
 from torchwfa.threads import side_by_side
@@ -80,7 +81,7 @@ class Search:
         """From the result of a search on part of this data, and what that search has `overspent`."""
         self.likelihood.work = overspent
         start = em(self.likelihood, perturbed(self.likelihood, model, 0.002, 0.0, self._generator), 6)
-        best = self.grown(start, tries=int(grow), share=1 / 3, by_turns=False, rescues=True)
+        best = self.grown(start, tries=int(grow), share=1 / 3, by_turns=False)
         return self.finished(best, final=final)
 
     def watched(self) -> AbstractContextManager[None]:
@@ -95,19 +96,16 @@ class Search:
     def with_held_out(self, model: Model) -> Model:
         """One last EM step, which also learns from the held-out strings."""
         counts, more = (self.likelihood.e_step(model, corpus)[0] for corpus in (None, self._held_out))
-        return with_resets(self.likelihood, smoothed(self.likelihood, counts.plus(more)), counts)
+        return self._smoothed(counts, counts.plus(more))
 
     def padded(self, model: Model) -> Model:
         """Up to the size that was asked for. It comes last, since copies would share out the counts."""
         return with_copies(model, self._wanted or model.num_states)
 
-    def grown(
-        self, best: Fit, tries: int, share: float, *, by_turns: bool = True, rescues: bool = False
-    ) -> Fit:
+    def grown(self, best: Fit, tries: int, share: float, *, by_turns: bool = True) -> Fit:
         """Split, climb and merge, until so many tries in a row fail or this share of the budget is spent.
 
         by_turns: whether every other try splits by memory. Only copies can break a symmetry.
-        rescues: whether a try that overfits is merged back, as it may still hold a better optimum.
         """
         likelihood, failures = self.likelihood, 0
         for by_memory in itertools.cycle((False, by_turns)):
@@ -123,24 +121,14 @@ class Search:
                 start = replicated(likelihood, best.model, size // best.k, self._generator)
             larger = pruned(likelihood, climbed(likelihood, start, ASCENT_STEPS * (4 if failures else 1)))
             log.debug("Tried %d states and kept %d: score %.1f", start.num_states, larger.k, larger.score)
-            better = larger.score > best.score + _CLEAR_GAIN and self.held_out(larger) > self.held_out(best)
-            if rescues and not better and larger.score > best.score + _CLEAR_GAIN:
-                rescued = self.validated(larger)
-                if better := self.held_out(rescued) > self.held_out(best) + _CLEAR_GAIN:
-                    larger = rescued
+            better = self._improvement(larger, best)
             failures = 0 if better else failures + 1
-            if better or (larger.k <= best.k and larger.score > best.score):
-                best = larger
+            best = better or (larger if larger.k <= best.k and larger.score > best.score else best)
         return best
 
     def validated(self, fit: Fit) -> Fit:
         """The best on the held-out strings along a path of merges, which ends once that is clearly past."""
-        best, highest = fit, (value := self.held_out(fit))
-        while self._wanted is None and fit.k > 1 and value > highest - _CLEAR_GAIN and seconds_left():
-            fit = merged(self.likelihood, fit, max(1, fit.k // 4))
-            if (value := self.held_out(fit)) >= highest:
-                best, highest = fit, value
-        return best
+        return self._merged_back(fit, self.held_out(fit))[0]
 
     def finished(self, best: Fit, *, final: bool = True) -> Model:
         """No larger than was asked for; converged; and smoothed."""
@@ -152,14 +140,37 @@ class Search:
         chain = self._markov_chain(min(2, best.model.num_contexts))
         if chain is not None and self.held_out(chain) > self.held_out(best) + _CLEAR_GAIN:
             best = chain
-        return with_resets(likelihood, smoothed(likelihood, best.counts), best.counts)
+        return self._smoothed(best.counts, best.counts)
 
     def held_out(self, fit: Fit) -> float:
         """The log-likelihood of the held-out strings."""
-        model = smoothed(self.likelihood, fit.counts)
-        value = self.likelihood.e_step(model, self._held_out, counting=False)[1]
+        value = held_out_smoothing(self.likelihood, fit.counts, self._held_out)[1]
         self.tried[fit.k] = min(self.tried.get(fit.k, math.inf), -value / self._held_out.num_steps)
         return value
+
+    def _improvement(self, larger: Fit, best: Fit) -> Fit | None:
+        """What of a try beats the best, if anything. One that overfits may still hold a better optimum."""
+        if larger.score <= best.score + _CLEAR_GAIN:
+            return None
+        value, to_beat = self.held_out(larger), self.held_out(best)
+        if value > to_beat:
+            return larger
+        smaller, value = self._merged_back(larger, value)
+        return smaller if value > to_beat + _CLEAR_GAIN else None
+
+    def _merged_back(self, fit: Fit, value: float) -> tuple[Fit, float]:
+        """As `validated`. The values are held-out log-likelihoods."""
+        best, highest = fit, value
+        while self._wanted is None and fit.k > 1 and value > highest - _CLEAR_GAIN and seconds_left():
+            fit = merged(self.likelihood, fit, max(1, fit.k // 4))
+            if (value := self.held_out(fit)) >= highest:
+                best, highest = fit, value
+        return best, highest
+
+    def _smoothed(self, trained: Counts, counts: Counts) -> Model:
+        """The model of `counts`. trained: the part of them that is not from the held-out strings."""
+        imagined = held_out_smoothing(self.likelihood, trained, self._held_out)[0]
+        return with_resets(self.likelihood, self.likelihood.m_step(counts.plus(imagined), 0), trained)
 
     def _markov_chain(self, num_contexts: int) -> Fit | None:
         """The model whose state is the last reading. Where those are many, no climb is sure to find it."""

@@ -1,4 +1,4 @@
-"""Dirichlet smoothing of counts, by as much as best predicts each step from all the others."""
+"""Dirichlet smoothing of counts, by as much as best predicts steps that they do not include."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchwfa.learning.corpus import Corpus
 from torchwfa.learning.likelihood import Likelihood
 from torchwfa.models.counts import Counts, normalised
 from torchwfa.models.model import Model
@@ -20,8 +21,21 @@ FEWEST_STEPS_FOR_A_ROW = 25
 
 def smoothed(likelihood: Likelihood, counts: Counts) -> Model:
     """Each table's rows are drawn towards their sum over the states, with a strength for each table."""
-    prior = likelihood.prior(counts.start.shape[1], len(counts.termination))
-    return likelihood.m_step(Counts(*map(_leave_one_out, counts, prior)), 0)
+    return likelihood.m_step(counts.plus(_imagined(likelihood, counts)), 0)
+
+
+def held_out_smoothing(likelihood: Likelihood, counts: Counts, held_out: Corpus) -> tuple[Counts, float]:
+    """The imagined steps to add to the counts, and the log-likelihood of the held-out strings with them.
+
+    Leaving one step out does not undo its say in which states the others were given, so it may ask for too
+    few. The held-out strings can choose the next strength up (Jelinek and Mercer, 1980). They get no more
+    choice, as enough smoothing lets any model pass for one state, and then they could not refuse it.
+    """
+    imagined = _imagined(likelihood, counts)
+    choices = imagined, Counts(*(table * _STRENGTHS[1] / _STRENGTHS[0] for table in imagined))
+    models = (likelihood.m_step(counts.plus(own), 0) for own in choices)
+    values = [likelihood.e_step(model, held_out, counting=False)[1] for model in models]
+    return choices[np.argmax(values)], max(values)
 
 
 def rarely_taken(visits: NDArray) -> NDArray:
@@ -58,12 +72,17 @@ def with_resets(likelihood: Likelihood, model: Model, counts: Counts) -> Model:
     return with_rows(normalised(arrivals), rare & (_log_likelihoods(fair, tied) > rival))
 
 
+def _imagined(likelihood: Likelihood, counts: Counts) -> Counts:
+    prior = likelihood.prior(counts.start.shape[1], len(counts.termination))
+    return Counts(*map(_leave_one_out, counts, prior))
+
+
 def _leave_one_out(counts: Tensor, prior: Tensor) -> Tensor:
     usual = normalised(counts.sum(dim=-2, keepdim=True) + prior[..., :1, :])
     best = max(
         _STRENGTHS, key=lambda own: float(_log_likelihoods(counts, _left_out(counts, usual, own)).sum())
     )
-    return counts + best * usual
+    return best * usual
 
 
 def _left_out(counts: Tensor, usual: Tensor, strength: float) -> Tensor:

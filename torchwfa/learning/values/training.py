@@ -109,12 +109,13 @@ class QLearner(pl.LightningModule):
         barred = ~batch.allowed | unlikely(logits, self._regime.support)
         greedy = np.where(barred, -np.inf, own.values.detach().numpy()).argmax(axis=2)
         centre, scale = automaton.centre.item(), automaton.scale.item()
+        # With the best action for its baseline, Q*(λ) is plain Q(λ).
         pair = np.dstack([greedy, batch.action if self._regime.corrects else greedy])
         ahead = np.take_along_axis(slow.values.numpy(), pair, 2).astype(float)
-        best, logged = centre + scale * np.moveaxis(ahead, 2, 0)
+        best, baseline = centre + scale * np.moveaxis(ahead, 2, 0)
         follows = batch.action == greedy if self._regime.cuts else batch.action >= 0
         returns = lambda_returns(
-            batch.reward, self._gamma * batch.goes_on, best, logged, self._regime.trace * follows
+            batch.reward, self._gamma * batch.goes_on, best, baseline, self._regime.trace * follows
         )
 
         action = torch.from_numpy(batch.action[:, :-1]).long()
