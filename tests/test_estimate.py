@@ -29,6 +29,7 @@ from torchwfa.learning.likelihood import Likelihood
 from torchwfa.learning.splitting import perturbed
 from torchwfa.models.emissions.categorical import Categorical
 from torchwfa.models.model import Model
+from torchwfa.policies.estimate import Interval
 
 TIGER = torchwfa.tiger()
 
@@ -44,6 +45,11 @@ def world_of(pomdp, survival=1.0):
 
 def holds(interval, truth):
     return interval.low <= truth <= interval.high and interval.low <= interval.value <= interval.high
+
+
+def hold_in_the_mean(pairs):
+    """One 90% interval in ten misses. A mean of several leaves the same room for bias, and less for luck."""
+    return holds(Interval(*np.mean([np.subtract(own[:3], truth) for own, truth in pairs], axis=0)), 0)
 
 
 def test_a_rollout_earns_what_each_world_pays():
@@ -129,7 +135,9 @@ def test_the_loggers_return_reaches_past_the_end_of_its_episodes(episodes, lengt
     agent = fit(data, pomdp.discount, planner="greedy")
     earned = evaluate(agent, pomdp, episodes=300)
     assert holds(agent.estimate, earned.mean)
-    assert holds(agent.estimate.logger, earned.random)
+    others = (Trajectories(**logged(pomdp, uniformly(pomdp), episodes, length, seed)) for seed in (1, 2, 3))
+    estimates = agent.estimate, *(torchwfa.estimate(agent, other) for other in others)
+    assert hold_in_the_mean((estimate.logger, earned.random) for estimate in estimates)
     assert any("starts only 1 time" in warning for warning in agent.estimate.warnings) == (episodes == 1)
 
 
@@ -284,6 +292,13 @@ def test_a_failed_check_withholds_the_verdict(world, cause):
     assert not Estimate.from_stored(estimate.to_stored()).usable
 
 
+@pytest.mark.parametrize("seed", [0, 7])
+def test_a_drift_has_its_true_size_even_where_the_model_takes_it_for_a_state(seed):
+    logger = torchwfa.estimate(Rule(0), worlds.log_of(worlds.Drift(), seed)).logger
+    # Late episodes earn 1 a step more than those in the middle, and 20 more in all.
+    assert logger.value - logger.low == pytest.approx(20, rel=0.25)
+
+
 def test_a_logger_that_improves_is_named():
     rng, shape = np.random.default_rng(0), (60, 30)
     action = (rng.random(shape) < np.linspace(0.1, 0.9, 60)[:, None]) * 1
@@ -345,11 +360,15 @@ def test_an_agent_on_a_new_log_with_other_bins_and_a_policy_of_ones_own():
 
     world = worlds.ExploredWear()
     world.steps = 3000
-    agent, new = fit(worlds.log_of(world, 0), 0.95, estimate=False), worlds.log_of(world, 1)
-    assert agent.bins != new.bins
-    estimate, (edge,) = torchwfa.estimate(agent, new, against=TopBin()), new.bins["observation"][-1:]
+    agent, baselines = fit(worlds.log_of(world, 0), 0.95, estimate=False), []
+    for seed in (3, 2, 1):
+        new = worlds.log_of(world, seed)
+        assert agent.bins != new.bins
+        estimate, edge = torchwfa.estimate(agent, new, against=TopBin()), new.bins["observation"][-1]
+        truth, _ = worlds.worth(world, lambda seen, *_, edge=edge: (seen >= edge) * 1)
+        baselines.append((estimate.baseline, truth))
     assert holds(estimate, worlds.worth(world, worlds.driven(agent))[0])
-    assert holds(estimate.baseline, worlds.worth(world, lambda seen, *_: (seen >= edge) * 1)[0])
+    assert hold_in_the_mean(baselines)
 
 
 def test_an_agent_knows_the_log_that_it_learned_from(tmp_path):

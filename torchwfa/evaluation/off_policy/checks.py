@@ -63,9 +63,7 @@ def failed_checks(log: Logged, residuals: NDArray, behaviour: Behaviour, length:
     """residuals: [steps], the model's. length: the discounted number of steps in an episode."""
 
     def drift(values: NDArray, along: NDArray) -> float:
-        """How far a return at either end lies from that in the middle; 0 if that may be chance."""
-        slope, z = trend(values, along, log.unit)
-        return abs(slope) / 2 * length if abs(z) > CLEAR_Z else 0.0
+        return _at_either_end(values, along, log.unit) * length
 
     alike = np.bincount(log.age)
     order, age = np.linspace(0, 1, len(residuals)), (alike.cumsum() - alike / 2)[log.age] / len(residuals)
@@ -76,13 +74,18 @@ def failed_checks(log: Logged, residuals: NDArray, behaviour: Behaviour, length:
             "Rewards or endings depend on the episode's age, or change over time, in a way that the model "
             "misses. Log the age, or whatever changes with it, as a sensor.",
         )
-    if size := drift(residuals, order):
+    # A filter follows a drift as if it were a hidden state, so whole returns show its size better.
+    episodes = np.arange(len(behaviour.surprises))
+    in_returns = _at_either_end(behaviour.surprises, episodes / len(episodes), episodes)
+    in_the_process = drift(residuals, order)
+    size = max(in_the_process, drift(behaviour.residuals, order), in_returns)
+    if in_the_process:
         yield Failure(
             size,
             "The process drifts: the same steps turn out otherwise late in the log than early in it. Use "
             "only the recent episodes, or log what changed as a sensor.",
         )
-    elif size := drift(behaviour.residuals, order):
+    elif size:
         yield Failure(
             size,
             "The logged decisions drift: they earn more at one end of the log than at the other, so no "
@@ -96,6 +99,12 @@ def failed_checks(log: Logged, residuals: NDArray, behaviour: Behaviour, length:
             f"{abs(behaviour.surprises.mean()):.3g}. Something that matters is not in the readings: "
             "add a sensor for it, such as the episode's age.",
         )
+
+
+def _at_either_end(values: NDArray, along: NDArray, unit: NDArray) -> float:
+    """How far their trend along [0, 1] takes values [n] from the middle; 0 if that may be chance."""
+    slope, z = trend(values, along, unit)
+    return abs(slope) / 2 if abs(z) > CLEAR_Z else 0.0
 
 
 def too_coarse(who: str, method: DoublyRobust) -> Iterator[Failure]:
