@@ -20,6 +20,7 @@ from torchwfa.learning.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "data" / "pomdp-cases"
+pytestmark = pytest.mark.usefixtures("hasty")
 
 
 def test_the_configs_defaults_are_the_librarys():

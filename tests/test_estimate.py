@@ -371,6 +371,7 @@ def test_an_agent_on_a_new_log_with_other_bins_and_a_policy_of_ones_own():
     assert hold_in_the_mean(baselines)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_an_agent_knows_the_log_that_it_learned_from(tmp_path):
     rng, shape = np.random.default_rng(0), (40, 50)
     action, reward = rng.integers(12, size=shape), rng.normal(size=shape)

@@ -136,6 +136,7 @@ def test_the_smallest_logs(model, observations):
     assert agent.episode().value() == pytest.approx(6, rel=0.01)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_seed_gives_one_agent_whatever_the_callers_state(tiger_data):
     first, before = fit(tiger_data, seed=3, max_epochs=2), torch.manual_seed(77).get_state()
     with torch.no_grad():

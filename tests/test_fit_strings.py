@@ -84,6 +84,7 @@ def test_a_sample_too_large_to_search_whole_is_all_counted(monkeypatch):
     np.testing.assert_allclose(wfa.B.sum(dim=2) @ visits, [0.9, 0.9995, 0.0005], rtol=0.02)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_the_seed_decides_the_result_and_no_global_state_is_touched():
     strings = sample_strings(machine("hmm", 3, 3, 0.8, 0.6, seed=0), 30)
     before = torch.get_rng_state()
@@ -152,6 +153,7 @@ def test_bad_input(strings, options, cause):
         fit_strings(strings, **options)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_named_tokens_give_the_automaton_of_their_numbers():
     visits = [["open", "pay"], ["open", "browse", "browse", "pay"], ["open"]] * 20
     named = fit_strings(visits)

@@ -54,6 +54,7 @@ def test_the_curve_holds_measured_returns_and_is_stored(echo, tmp_path):
     assert torchwfa.load(tmp_path / "agent.pt").curve == curve
 
 
+@pytest.mark.usefixtures("hasty")
 def test_the_same_seed_gives_the_same_agent_on_any_number_of_threads():
     before, agents = torch.get_num_threads(), []
     for threads in (1, 2):

@@ -233,6 +233,7 @@ def test_a_log_that_cannot_judge_shows_no_return_and_says_why_once(tmp_path):
     assert worth_rows(judged({"model_value": 20}, agent)) == {"Why": agent.estimate.warnings[0]}
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_states_card_gives_the_chance_that_the_episode_ends(odd_page, tmp_path):
     action = np.tile([0, 0, 1, 1], 200)  # every other 1 is an episode's last
     data = torchwfa.Trajectories(action, 0 * action, 1.0 + action, lengths=[4] * 200, terminated=[True] * 200)

@@ -79,6 +79,7 @@ def test_a_branch_that_is_never_taken_is_checked_too(text, message):
         parsed_rule(text, DATA)
 
 
+@pytest.mark.usefixtures("hasty")
 def test_the_command_judges_a_saved_agent_against_a_rule(tmp_path, monkeypatch, capsys):
     world, rng = worlds.ExploredWear(), np.random.default_rng(1)
     world.steps = 3000

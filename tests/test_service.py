@@ -246,6 +246,7 @@ def test_a_fleets_mask_bars_a_renewal_only_if_it_knows_of_one(agent, cell, actio
     assert torchwfa.advise(agent, table, allowed="Free").action.tolist() == [action]
 
 
+@pytest.mark.usefixtures("hasty")
 def test_a_codebook_beside_words_is_judged_again_with_a_renewal_a_rule_and_masks():
     from test_gauges import pumps, quick_fit, read
 

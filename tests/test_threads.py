@@ -46,6 +46,7 @@ def test_a_fault_in_one_task_winds_up_the_others(three_threads):
     assert seconds_left() == np.inf
 
 
+@pytest.mark.usefixtures("hasty")
 def test_the_number_of_threads_changes_neither_the_agent_nor_its_estimate(three_threads):
     data = torchwfa.sample(torchwfa.tiger(), 30_000)
     shared = torchwfa.fit(data)
