@@ -49,7 +49,7 @@ def holds(interval, truth):
 
 def hold_in_the_mean(pairs):
     """One 90% interval in ten misses. A mean of several leaves the same room for bias, and less for luck."""
-    return holds(Interval(*np.mean([np.subtract(own[:3], truth) for own, truth in pairs], axis=0)), 0)
+    return holds(Interval(*np.mean([np.subtract(own, truth) for own, truth in pairs], axis=0)), 0)
 
 
 def test_a_rollout_earns_what_each_world_pays():
@@ -360,14 +360,15 @@ def test_an_agent_on_a_new_log_with_other_bins_and_a_policy_of_ones_own():
 
     world = worlds.ExploredWear()
     world.steps = 3000
-    agent, baselines = fit(worlds.log_of(world, 0), 0.95, estimate=False), []
-    for seed in (3, 2, 1):
+    agent, estimates, baselines = fit(worlds.log_of(world, 0), 0.95, estimate=False), [], []
+    for seed in (1, 2, 3):
         new = worlds.log_of(world, seed)
         assert agent.bins != new.bins
         estimate, edge = torchwfa.estimate(agent, new, against=TopBin()), new.bins["observation"][-1]
         truth, _ = worlds.worth(world, lambda seen, *_, edge=edge: (seen >= edge) * 1)
+        estimates.append(estimate)
         baselines.append((estimate.baseline, truth))
-    assert holds(estimate, worlds.worth(world, worlds.driven(agent))[0])
+    assert holds(estimates[0], worlds.worth(world, worlds.driven(agent))[0])
     assert hold_in_the_mean(baselines)
 
 
